@@ -1,0 +1,18 @@
+package sys
+
+import (
+	"os"
+	"unsafe"
+)
+
+// hostKernel is the operating system that the process runs on.
+type hostKernel struct{ ledger Ledger }
+
+var host = new(hostKernel)
+
+func (*hostKernel) PageSize() int                      { return os.Getpagesize() }
+func (h *hostKernel) Ledger() *Ledger                  { return &h.ledger }
+func (*hostKernel) DoorbellHook() func(unsafe.Pointer) { return nil }
+
+// Host returns the operating system's own Kernel, whichever is current.
+func Host() Kernel { return host }

@@ -1,0 +1,111 @@
+package oncrpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"runtime/debug"
+)
+
+// Handler answers calls. Many calls run at once, also from one connection.
+type Handler interface {
+	// ServeRPC reads request.Args and writes the results to reply. Neither they
+	// nor the slices that they hand out may be used after it returns. ctx ends
+	// with the connection.
+	//
+	// An error takes the place of the results. [ErrProgramUnavailable],
+	// [ErrProcedureUnavailable], [ErrGarbageArgs], a [*VersionError] and an
+	// [AuthError] reach the client as they are. Arguments that did not decode
+	// reach it as ErrGarbageArgs, and any other error or a panic as [ErrSystem].
+	ServeRPC(ctx context.Context, request *Request, reply *Reply) error
+}
+
+// HandlerFunc makes a function a [Handler].
+type HandlerFunc func(ctx context.Context, request *Request, reply *Reply) error
+
+// ServeRPC calls f.
+func (f HandlerFunc) ServeRPC(ctx context.Context, request *Request, reply *Reply) error {
+	return f(ctx, request, reply)
+}
+
+// Peer is the connection that a call came on. It is comparable, safe for
+// concurrent use, and may be kept after the handler returns.
+type Peer interface {
+	// RemoteAddr is the address of the other side.
+	RemoteAddr() netip.AddrPort
+	// Call makes a call to the other side on this connection, as [Client.Call]
+	// does. Make one only if the program has agreed on callbacks, as NFSv4.1
+	// does in CREATE_SESSION.
+	Call(ctx context.Context, call *Call) error
+}
+
+// Request is a call as its [Handler] sees it.
+type Request struct {
+	XID                         uint32
+	Program, Version, Procedure uint32
+	Credential, Verifier        Auth
+	// Args reads the arguments. Bulk items are in place, as they are over TCP.
+	Args Decoder
+	Peer Peer
+
+	refusal error // of a header that no handler should see
+}
+
+// Parse fills r, except for Peer, from a message that [Peek] found to be a
+// call. r then shares the message's memory. [Serve] answers a header that is
+// malformed. It is for transports.
+func (r *Request) Parse(message []byte) {
+	d := &r.Args
+	d.Reset(message)
+	r.XID = uint32(d.Uint64() >> 32)
+	version := d.Uint32()
+	r.Program, r.Version, r.Procedure = d.Uint32(), d.Uint32(), d.Uint32()
+	r.refusal = nil
+	if d.err != nil {
+		r.refusal = ErrGarbageArgs
+	}
+	if version != rpcVersion {
+		r.refusal = ErrRPCVersion
+	}
+	if r.Credential.decode(d); d.err != nil && r.refusal == nil {
+		r.refusal = AuthBadCredential
+	}
+	if r.Verifier.decode(d); d.err != nil && r.refusal == nil {
+		r.refusal = AuthBadVerifier
+	}
+}
+
+// Serve runs handler for one request and leaves the outcome in reply, which it
+// resets first. A panic is logged and becomes [ErrSystem]. It is for transports.
+func Serve(ctx context.Context, handler Handler, request *Request, reply *Reply) {
+	reply.Reset()
+	if request.refusal != nil {
+		reply.fail(request.refusal)
+		return
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			logFailure(request, fmt.Errorf("panic: %v\n%s", recover(), debug.Stack()))
+			reply.fail(ErrSystem)
+		}
+	}()
+	err := handler.ServeRPC(ctx, request, reply)
+	returned = true
+	switch {
+	case request.Args.err != nil && (err == nil || errors.Is(err, ErrBadXDR)):
+		reply.fail(ErrGarbageArgs)
+	case err != nil:
+		reply.fail(err)
+	case !reply.aligned() || len(reply.Verifier.Body) > maxAuthBody:
+		logFailure(request, errors.New("the results are not whole 4-byte words, or the verifier is too long"))
+		reply.fail(ErrSystem)
+	}
+}
+
+func logFailure(request *Request, err error) {
+	slog.Error("RPC handler failed", "program", request.Program, "version", request.Version,
+		"procedure", request.Procedure, "error", err)
+}

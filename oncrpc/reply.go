@@ -1,0 +1,74 @@
+package oncrpc
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+// Reply takes the results of a call. It has one owner.
+type Reply struct {
+	Encoder
+	// Verifier is AUTH_NONE unless the handler sets it.
+	Verifier Auth
+	// Allocate, if a transport sets it, serves [Reply.Buffer]. The memory need
+	// not be zeroed.
+	Allocate func(n int) []byte
+
+	err error
+}
+
+// Buffer returns n zero bytes that last until the reply has been sent. Data
+// that is produced here and passed to [Encoder.Bulk] goes out without a copy,
+// as does a part of the request's arguments.
+func (r *Reply) Buffer(n int) []byte {
+	if r.Allocate == nil {
+		return make([]byte, n)
+	}
+	buffer := r.Allocate(n)[:n:n]
+	clear(buffer)
+	return buffer
+}
+
+// Reset drops the results and the verifier.
+func (r *Reply) Reset() {
+	r.Encoder.Reset()
+	if r.err != nil || r.Verifier.Flavor != FlavorNone || r.Verifier.Body != nil {
+		r.Verifier, r.err = Auth{}, nil
+	}
+}
+
+func (r *Reply) fail(err error) {
+	r.Reset()
+	r.err = err
+}
+
+// AppendHeader appends the RPC header for the outcome of [Serve], which the
+// results follow. It is for transports.
+func (r *Reply) AppendHeader(dst []byte, xid uint32) []byte {
+	dst = appendWords(dst, xid, directionReply)
+	if r.err == nil {
+		return r.appendAccepted(dst, acceptSuccess)
+	}
+	if refusal, ok := errors.AsType[AuthError](r.err); ok {
+		return binary.BigEndian.AppendUint32(appendWords(dst, replyDenied, deniedAuthError), uint32(refusal))
+	}
+	if versions, ok := errors.AsType[*VersionError](r.err); ok {
+		return appendWords(r.appendAccepted(dst, acceptProgramMismatch), versions.Low, versions.High)
+	}
+	switch {
+	case errors.Is(r.err, ErrRPCVersion):
+		return appendWords(appendWords(dst, replyDenied, deniedRPCMismatch), rpcVersion, rpcVersion)
+	case errors.Is(r.err, ErrProgramUnavailable):
+		return r.appendAccepted(dst, acceptProgramUnavailable)
+	case errors.Is(r.err, ErrProcedureUnavailable):
+		return r.appendAccepted(dst, acceptProcedureUnavailable)
+	case errors.Is(r.err, ErrGarbageArgs):
+		return r.appendAccepted(dst, acceptGarbageArgs)
+	}
+	return r.appendAccepted(dst, acceptSystemError)
+}
+
+func (r *Reply) appendAccepted(dst []byte, status uint32) []byte {
+	dst = r.Verifier.appendTo(binary.BigEndian.AppendUint32(dst, replyAccepted))
+	return binary.BigEndian.AppendUint32(dst, status)
+}

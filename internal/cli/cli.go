@@ -1,0 +1,76 @@
+// Package cli holds what the commands share: flag types, the version, and the
+// way they start, stop and report an error.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit statuses other than success.
+const (
+	ExitFailure = 1
+	ExitUsage   = 2
+)
+
+type usageError struct{ error }
+
+// Usagef describes a mistake on the command line.
+func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Main runs root and exits. The first Ctrl-C or SIGTERM ends the command's
+// context, and a second one ends the process.
+func Main(root *cobra.Command) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	os.Exit(Run(ctx, root))
+}
+
+// Run runs root, prints any error as one line, and returns the exit status.
+func Run(ctx context.Context, root *cobra.Command) int {
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, new(usageError)):
+		root.PrintErrf("%s: %s (see %s --help)\n", root.Name(), Line(err), cmd.CommandPath())
+		return ExitUsage
+	}
+	root.PrintErrf("%s: %s\n", root.Name(), Line(err))
+	return ExitFailure
+}
+
+// Args accepts from least to most arguments, and otherwise shows the usage line.
+func Args(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return Usagef("too few arguments: write %s", cmd.UseLine())
+		case len(args) > most:
+			return Usagef("unexpected argument %q: write %s", args[most], cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// version is set by the linker in a release build.
+var version string
+
+// Version describes this build: the module's version, the compiler and the platform.
+func Version() string {
+	name := version
+	if info, ok := debug.ReadBuildInfo(); ok && name == "" {
+		name = info.Main.Version
+	}
+	return fmt.Sprintf("%s %s %s/%s", name, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}

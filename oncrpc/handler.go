@@ -92,17 +92,23 @@ func Serve(ctx context.Context, handler Handler, request *Request, reply *Reply)
 			reply.fail(ErrSystem)
 		}
 	}()
-	err := handler.ServeRPC(ctx, request, reply)
+	err := outcome(request, handler.ServeRPC(ctx, request, reply))
 	returned = true
 	switch {
-	case request.Args.err != nil && (err == nil || errors.Is(err, ErrBadXDR)):
-		reply.fail(ErrGarbageArgs)
 	case err != nil:
 		reply.fail(err)
 	case !reply.aligned() || len(reply.Verifier.Body) > maxAuthBody:
 		logFailure(request, errors.New("the results are not whole 4-byte words, or the verifier is too long"))
 		reply.fail(ErrSystem)
 	}
+}
+
+// outcome is a handler's error, unless the arguments did not decode.
+func outcome(request *Request, err error) error {
+	if request.Args.err != nil && (err == nil || errors.Is(err, ErrBadXDR)) {
+		return ErrGarbageArgs
+	}
+	return err
 }
 
 func logFailure(request *Request, err error) {

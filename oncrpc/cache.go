@@ -1,0 +1,166 @@
+package oncrpc
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"hash/maphash"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+const (
+	defaultCacheBytes = 32 << 20
+	defaultCacheAge   = 5 * time.Minute
+	// entryOverhead is about what an entry and its key take beyond the reply.
+	entryOverhead = 384
+)
+
+// CacheConfig holds the settings of [CacheReplies]. Nil or a zero field means
+// the default.
+type CacheConfig struct {
+	// Keep picks the calls whose replies are kept: by default, all. Leave out
+	// those that can safely run twice, above all large reads, which would be
+	// copied and would push the others out.
+	Keep func(*Request) bool
+	// MaxBytes bounds the memory: 32 MiB, or about 70,000 small replies. The
+	// oldest go first.
+	MaxBytes int
+	// MaxAge is how long a reply is kept: five minutes.
+	MaxAge time.Duration
+}
+
+// CacheReplies wraps handler in a duplicate-request cache. A call that a client
+// sends again, after it lost the reply with its connection, gets the first
+// outcome and does not run again. If the first is still running, it waits.
+//
+// Calls are the same if their IP address, XID, procedure, credential and
+// arguments are. The source port is ignored, since it changes on reconnecting.
+// The duplicate of a call whose reply exceeded MaxBytes gets [ErrSystem].
+func CacheReplies(handler Handler, config *CacheConfig) Handler {
+	c := &replyCache{handler: handler, config: *cmp.Or(config, &CacheConfig{}), seed: maphash.MakeSeed(), entries: map[cacheKey]*cacheEntry{}}
+	c.config.MaxBytes = cmp.Or(max(c.config.MaxBytes, 0), defaultCacheBytes)
+	c.config.MaxAge = cmp.Or(max(c.config.MaxAge, 0), defaultCacheAge)
+	return c
+}
+
+type replyCache struct {
+	handler Handler
+	config  CacheConfig
+	seed    maphash.Seed
+
+	mu      sync.Mutex
+	entries map[cacheKey]*cacheEntry
+	ended   []*cacheEntry // oldest first; the transport bounds the running ones
+	size    int           // of ended
+}
+
+type cacheKey struct {
+	from                             netip.Addr
+	xid, program, version, procedure uint32
+	flavor                           Flavor
+	credential, args                 uint64 // hashes
+}
+
+// cacheEntry is an outcome with no framing: the transport builds that from the
+// duplicate's own chunks. It does not change once done is closed.
+type cacheEntry struct {
+	key      cacheKey
+	done     chan struct{}
+	expires  time.Time
+	results  Encoder
+	verifier Auth
+	err      error
+}
+
+func (c *replyCache) ServeRPC(ctx context.Context, request *Request, reply *Reply) error {
+	if c.config.Keep != nil && !c.config.Keep(request) {
+		return c.handler.ServeRPC(ctx, request, reply)
+	}
+	entry, first := c.find(c.key(request))
+	if !first {
+		return entry.replay(ctx, reply)
+	}
+	entry.err = ErrSystem // stands if the handler panics
+	defer c.finish(entry)
+	err := outcome(request, c.handler.ServeRPC(ctx, request, reply))
+	switch {
+	case err != nil:
+		entry.err = err
+	case entryOverhead+reply.Len()+len(reply.Verifier.Body) <= c.config.MaxBytes:
+		entry.keep(reply)
+	}
+	return err
+}
+
+func (c *replyCache) key(request *Request) cacheKey {
+	key := cacheKey{
+		xid: request.XID, program: request.Program, version: request.Version, procedure: request.Procedure,
+		flavor: request.Credential.Flavor, credential: maphash.Bytes(c.seed, identity(&request.Credential)),
+		args: maphash.Bytes(c.seed, request.Args.Rest()),
+	}
+	if request.Peer != nil {
+		key.from = request.Peer.RemoteAddr().Addr().Unmap()
+	}
+	return key
+}
+
+// identity leaves out the stamp of AUTH_SYS, which a client may renew when it
+// sends a call again.
+func identity(credential *Auth) []byte {
+	if credential.Flavor == FlavorSys && len(credential.Body) >= unit {
+		return credential.Body[unit:]
+	}
+	return credential.Body
+}
+
+func (c *replyCache) find(key cacheKey) (entry *cacheEntry, first bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.evict()
+	if entry = c.entries[key]; entry != nil {
+		return entry, false
+	}
+	entry = &cacheEntry{key: key, done: make(chan struct{})}
+	c.entries[key] = entry
+	return entry, true
+}
+
+func (c *replyCache) finish(entry *cacheEntry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry.expires = time.Now().Add(c.config.MaxAge)
+	close(entry.done)
+	c.ended, c.size = append(c.ended, entry), c.size+entry.size()
+	c.evict()
+}
+
+func (c *replyCache) evict() {
+	for now := time.Now(); len(c.ended) > 0 && (c.size > c.config.MaxBytes || now.After(c.ended[0].expires)); {
+		delete(c.entries, c.ended[0].key)
+		c.size -= c.ended[0].size()
+		c.ended[0], c.ended = nil, c.ended[1:]
+	}
+}
+
+func (e *cacheEntry) size() int { return entryOverhead + e.results.Len() + len(e.verifier.Body) }
+
+func (e *cacheEntry) keep(reply *Reply) {
+	e.results = Encoder{buf: bytes.Clone(reply.buf), itemSize: reply.itemSize}
+	for _, item := range reply.items {
+		e.results.items = append(e.results.items, Item{Offset: item.Offset, Data: bytes.Clone(item.Data)})
+	}
+	e.verifier, e.err = Auth{Flavor: reply.Verifier.Flavor, Body: bytes.Clone(reply.Verifier.Body)}, nil
+}
+
+func (e *cacheEntry) replay(ctx context.Context, reply *Reply) error {
+	select {
+	case <-e.done:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	reply.buf, reply.items = append(reply.buf[:0], e.results.buf...), append(reply.items[:0], e.results.items...)
+	reply.itemSize, reply.Verifier = e.results.itemSize, e.verifier
+	return e.err
+}

@@ -1,0 +1,180 @@
+package oncrpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/backoff"
+)
+
+const (
+	defaultReconnectTimeout = time.Minute
+	defaultMaxCalls         = 128
+
+	// Ports below firstReserved belong to well-known services.
+	firstReserved, lastReserved = 665, 1023
+)
+
+// TCPConfig holds the settings of a [TCPClient]. Nil or a zero field means the
+// default.
+type TCPConfig struct {
+	// Source is the local address. By default the route decides.
+	Source netip.Addr
+	// ReservedPort connects from a port below 1024, as NFS exports demand unless
+	// they are marked insecure. That takes root or CAP_NET_BIND_SERVICE.
+	ReservedPort bool
+	// Callbacks answers the server's calls. Without it they are dropped.
+	Callbacks Handler
+	// MaxMessage is the largest call or reply: [DefaultMaxMessage].
+	MaxMessage int
+	// ReconnectTimeout is how long the client tries to get the server back before
+	// it fails the calls that wait: one minute. A later call tries again.
+	ReconnectTimeout time.Duration
+}
+
+// TCPClient is a [Client] over TCP. When it loses its connection and has calls
+// to make, it connects again, with back-off. It never sends a call twice on one
+// connection, and sends it on the next only if it is [Call.Idempotent]. It is
+// safe for concurrent use.
+type TCPClient struct {
+	config TCPConfig
+	local  net.Addr
+	remote net.Addr
+	calls  *tcpCalls
+	stop   context.CancelCauseFunc
+	done   chan struct{}
+}
+
+// DialTCP connects to address, which is HOST:PORT. ctx bounds only this first
+// connection. Later ones go to the IP address that answered it.
+func DialTCP(ctx context.Context, address string, config *TCPConfig) (*TCPClient, error) {
+	c := &TCPClient{config: *cmp.Or(config, &TCPConfig{}), done: make(chan struct{})}
+	if c.config.MaxMessage < 0 || c.config.MaxMessage > math.MaxInt32/2 || c.config.ReconnectTimeout < 0 {
+		return nil, errors.New("a TCPConfig has a negative limit, or a MaxMessage of 1 GiB or more")
+	}
+	socket, err := c.dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	c.local, c.remote = socket.LocalAddr(), socket.RemoteAddr()
+	c.calls = newTCPCalls(cmp.Or(c.config.MaxMessage, DefaultMaxMessage))
+	ctx, c.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	go c.run(ctx, socket)
+	return c, nil
+}
+
+// LocalAddr is the local address of the first connection.
+func (c *TCPClient) LocalAddr() net.Addr { return c.local }
+
+// RemoteAddr is the address of the server.
+func (c *TCPClient) RemoteAddr() net.Addr { return c.remote }
+
+// Call implements [Client].
+func (c *TCPClient) Call(ctx context.Context, call *Call) error { return c.calls.call(ctx, call) }
+
+// Pipeline implements [Client].
+func (c *TCPClient) Pipeline() Pipeline { return c.calls.pipeline() }
+
+// Close implements [Client]. It ends the context of running callbacks, and does
+// not wait for them.
+func (c *TCPClient) Close() error {
+	c.calls.close(ErrClosed)
+	c.stop(ErrClosed)
+	<-c.done
+	return nil
+}
+
+func (c *TCPClient) run(ctx context.Context, socket net.Conn) {
+	defer close(c.done)
+	var outage tcpOutage
+	limits := tcpLimits{message: c.calls.limit, calls: defaultMaxCalls}
+	for socket != nil {
+		conn := newTCPConn(ctx, socket, limits, c.calls, c.config.Callbacks)
+		err := conn.run()
+		c.calls.connectionLost(err)
+		if conn.answered {
+			outage = tcpOutage{}
+		}
+		outage.cause = err
+		socket = c.reconnect(ctx, &outage)
+	}
+}
+
+// tcpOutage lasts from a lost connection to the next reply, so a server that
+// accepts connections and drops them does not end it.
+type tcpOutage struct {
+	pauses   backoff.Backoff
+	deadline time.Time
+	cause    error
+}
+
+// reconnect waits for a call to make, and returns a connection for it, or nil
+// once the client is closed.
+func (c *TCPClient) reconnect(ctx context.Context, outage *tcpOutage) net.Conn {
+	timeout := cmp.Or(c.config.ReconnectTimeout, defaultReconnectTimeout)
+	for ctx.Err() == nil {
+		switch {
+		case c.calls.outstanding() == 0:
+			outage.deadline = time.Time{}
+			select {
+			case <-c.calls.queued:
+			case <-ctx.Done():
+			}
+		case outage.deadline.IsZero():
+			outage.deadline = time.Now().Add(timeout)
+		case time.Now().After(outage.deadline):
+			c.calls.failAll(fmt.Errorf("no answer from %v for %v: %w", c.remote, timeout, outage.cause))
+			*outage = tcpOutage{cause: outage.cause}
+		default:
+			if socket := c.attempt(ctx, outage); socket != nil {
+				return socket
+			}
+		}
+	}
+	return nil
+}
+
+func (c *TCPClient) attempt(ctx context.Context, outage *tcpOutage) net.Conn {
+	ctx, cancel := context.WithDeadline(ctx, outage.deadline)
+	defer cancel()
+	if outage.pauses.Wait(ctx) != nil {
+		return nil
+	}
+	socket, err := c.dial(ctx, c.remote.String())
+	if err != nil {
+		outage.cause = err
+	}
+	return socket
+}
+
+func (c *TCPClient) dial(ctx context.Context, address string) (net.Conn, error) {
+	from := func(port int) (net.Conn, error) {
+		var dialer net.Dialer
+		if source := c.config.Source; port != 0 || source.IsValid() {
+			dialer.LocalAddr = &net.TCPAddr{IP: source.AsSlice(), Zone: source.Zone(), Port: port}
+		}
+		return dialer.DialContext(ctx, "tcp", address)
+	}
+	if !c.config.ReservedPort {
+		return from(0)
+	}
+	for _, offset := range rand.Perm(lastReserved - firstReserved + 1) {
+		socket, err := from(firstReserved + offset)
+		if errors.Is(err, os.ErrPermission) {
+			return nil, fmt.Errorf("%w: a source port below 1024 takes root or CAP_NET_BIND_SERVICE", err)
+		}
+		if !errors.Is(err, syscall.EADDRINUSE) {
+			return socket, err
+		}
+	}
+	return nil, fmt.Errorf("dial tcp %s: source ports %d to %d: %w", address, firstReserved, lastReserved, syscall.EADDRINUSE)
+}

@@ -1,0 +1,158 @@
+package oncrpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/backoff"
+)
+
+const (
+	defaultMaxConns     = 1024
+	defaultStallTimeout = 30 * time.Second
+	defaultIdleTimeout  = 6 * time.Minute // Linux's client leaves after five
+)
+
+// TCPServer answers calls over TCP. Set its fields before Serve; a zero limit
+// means the default. Its methods are safe for concurrent use.
+type TCPServer struct {
+	Handler Handler
+	// MaxConns is the most connections: 1,024. One more is closed at once.
+	MaxConns int
+	// MaxCalls is the most calls of one connection that run at once: 128. Others
+	// wait. A connection is not read while its calls hold over MaxMessage bytes.
+	MaxCalls int
+	// MaxMessage is the largest call or reply: [DefaultMaxMessage]. A larger call
+	// ends its connection, and a larger reply becomes [ErrSystem].
+	MaxMessage int
+	// StallTimeout is how long a peer may take to begin its first call, to finish
+	// a message that it has begun, or to take a reply: 30 seconds.
+	StallTimeout time.Duration
+	// IdleTimeout is how long a connection may stay unused: six minutes.
+	IdleTimeout time.Duration
+
+	mu        sync.Mutex
+	closed    bool
+	listeners map[*net.Listener]struct{}
+	conns     map[*tcpConn]struct{}
+	gone      chan struct{} // closed when the server is closed and conns is empty
+}
+
+// Serve accepts connections on listener, and closes it on return. After
+// [TCPServer.Shutdown] or [TCPServer.Close] it returns [ErrServerClosed].
+func (s *TCPServer) Serve(listener net.Listener) error {
+	defer func() { _ = listener.Close() }()
+	if s.Handler == nil {
+		return errors.New("a TCPServer has no Handler")
+	}
+	if min(s.MaxConns, s.MaxCalls, s.MaxMessage) < 0 || min(s.StallTimeout, s.IdleTimeout) < 0 || s.MaxMessage > math.MaxInt32/2 {
+		return errors.New("a TCPServer has a negative limit, or a MaxMessage of 1 GiB or more")
+	}
+	if !s.whileOpen(func() { s.listeners[&listener] = struct{}{} }) {
+		return ErrServerClosed
+	}
+	defer s.whileOpen(func() { delete(s.listeners, &listener) })
+	var pauses backoff.Backoff
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			pauses.Reset()
+			s.admit(socket)
+		case !s.whileOpen(func() {}):
+			return ErrServerClosed
+		case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
+			_ = pauses.Wait(context.Background()) // until a connection ends
+		default:
+			return err
+		}
+	}
+}
+
+// whileOpen runs f under the lock, unless the server is closed.
+func (s *TCPServer) whileOpen(f func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return false
+	}
+	if s.gone == nil {
+		s.listeners, s.conns, s.gone = map[*net.Listener]struct{}{}, map[*tcpConn]struct{}{}, make(chan struct{})
+	}
+	f()
+	return true
+}
+
+func (s *TCPServer) admit(socket net.Conn) {
+	var conn *tcpConn
+	s.whileOpen(func() {
+		if len(s.conns) >= cmp.Or(s.MaxConns, defaultMaxConns) {
+			return
+		}
+		limits := tcpLimits{
+			message: cmp.Or(s.MaxMessage, DefaultMaxMessage), calls: cmp.Or(s.MaxCalls, defaultMaxCalls),
+			stall: cmp.Or(s.StallTimeout, defaultStallTimeout), idle: cmp.Or(s.IdleTimeout, defaultIdleTimeout),
+		}
+		conn = newTCPConn(context.Background(), socket, limits, newTCPCalls(limits.message), s.Handler)
+		s.conns[conn] = struct{}{}
+	})
+	if conn == nil {
+		_ = socket.Close()
+		return
+	}
+	go func() {
+		conn.calls.close(conn.run())
+		conn.inbox.workers.Wait()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if delete(s.conns, conn); s.closed && len(s.conns) == 0 {
+			close(s.gone)
+		}
+	}()
+}
+
+// Shutdown stops accepting connections and calls, and returns once the calls
+// that it has received are answered and the connections are closed. If ctx ends
+// first it returns that error, and [TCPServer.Close] ends the rest.
+func (s *TCPServer) Shutdown(ctx context.Context) error {
+	s.stop(func(conn *tcpConn) { conn.inbox.drain() })
+	select {
+	case <-s.gone:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close ends every listener and connection, and with them the handlers'
+// contexts. It does not wait for handlers.
+func (s *TCPServer) Close() error {
+	s.stop(func(conn *tcpConn) {
+		conn.end(ErrServerClosed)
+		_ = conn.socket.Close()
+	})
+	return nil
+}
+
+func (s *TCPServer) stop(end func(*tcpConn)) {
+	s.whileOpen(func() {
+		s.closed = true
+		for listener := range s.listeners {
+			_ = (*listener).Close()
+		}
+		if len(s.conns) == 0 {
+			close(s.gone)
+		}
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for conn := range s.conns {
+		end(conn)
+	}
+}

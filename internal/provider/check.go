@@ -35,6 +35,8 @@ const WindowAccess = work.RemoteRead | work.RemoteWrite | work.RemoteAtomic
 // SendFlags is every flag of a send request.
 const SendFlags = work.Fence | work.Signaled | work.Solicited
 
+const maxQPNum = 1<<24 - 1
+
 const (
 	datagramOps  = 1<<work.OpSend | 1<<work.OpSendImm
 	connectedOps = datagramOps | 1<<work.OpSendInvalidate | 1<<work.OpWrite | 1<<work.OpWriteImm | 1<<work.OpBind | 1<<work.OpLocalInvalidate
@@ -68,11 +70,16 @@ func CheckSend(wr *work.SendWR, transport Transport, caps *Caps) error {
 		return checkBind(wr)
 	case transport == UD && wr.To == nil:
 		return ErrForeignPath
+	case transport == UD && wr.To.QPNum > maxQPNum:
+		return Invalid("queue pair numbers have 24 bits, not %#x", wr.To.QPNum)
 	case len(wr.Inline) != 0:
 		return checkInline(wr, caps)
 	case wr.Op == work.OpCompareSwap || wr.Op == work.OpFetchAdd:
 		if len(wr.SGEs) != 1 || wr.SGEs[0].Len != AtomicSize {
 			return Invalid("%v needs exactly one SGE of %d bytes", wr.Op, AtomicSize)
+		}
+		if wr.RemoteAddr%AtomicSize != 0 {
+			return Invalid("%v needs an address that is a multiple of %d, not %#x", wr.Op, AtomicSize, wr.RemoteAddr)
 		}
 	}
 	return CheckSGEs(wr.SGEs, caps.SendSGEs)

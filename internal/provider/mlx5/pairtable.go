@@ -1,0 +1,76 @@
+package mlx5
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	leafBits = 12
+	leafSize = 1 << leafBits
+
+	// noPair is a key that no queue pair has. Neither has any the key 0, which
+	// is what a released ring reads as.
+	noPair = max24
+)
+
+var errTooManyPairs = errors.New("every queue pair index is in use")
+
+// pairTable finds a queue pair by the 24-bit key in its completions. It is
+// safe for concurrent use, and find takes no lock.
+type pairTable struct {
+	leaves [(max24 + 1) / leafSize]atomic.Pointer[pairLeaf]
+
+	mu   sync.Mutex
+	last uint32
+}
+
+type pairLeaf struct {
+	pairs [leafSize]atomic.Pointer[QP]
+	count int
+}
+
+func (t *pairTable) find(key uint32) *QP {
+	if leaf := t.leaves[key&max24>>leafBits].Load(); leaf != nil {
+		return leaf.pairs[key%leafSize].Load()
+	}
+	return nil
+}
+
+// reserve returns a free key. Keys go round, so that a poll which has just
+// read a closed queue pair's key does not find a new one under it.
+func (t *pairTable) reserve() (uint32, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for range noPair {
+		if t.last = t.last%(noPair-1) + 1; t.find(t.last) == nil {
+			return t.last, nil
+		}
+	}
+	return 0, errTooManyPairs
+}
+
+func (t *pairTable) add(q *QP) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	root := &t.leaves[q.key>>leafBits]
+	if root.Load() == nil {
+		root.Store(new(pairLeaf))
+	}
+	if leaf := root.Load(); leaf.pairs[q.key%leafSize].Swap(q) == nil {
+		leaf.count++
+	}
+}
+
+func (t *pairTable) remove(q *QP) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	root := &t.leaves[q.key>>leafBits]
+	// The kernel may already have given q's number to another.
+	if leaf := root.Load(); leaf != nil && leaf.pairs[q.key%leafSize].CompareAndSwap(q, nil) {
+		if leaf.count--; leaf.count == 0 {
+			root.Store(nil)
+		}
+	}
+}

@@ -1,0 +1,135 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rdmanl"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// patrolInterval is how often the open devices are checked.
+//
+// If rdma_cm was loaded before ib_uverbs, deleting an rxe device sends no event
+// and waits for its users to close it. The one sign that reaches every
+// container is that the device has left the kernel's list.
+const patrolInterval = time.Second
+
+// device is an open device and the number of connections on it.
+type device struct {
+	*uverbs.Device
+	index   uint32
+	users   int             // guarded by deviceSet.mu
+	present context.Context // ends when the device is removed
+	remove  context.CancelFunc
+}
+
+// deviceSet opens each device once. One that has no connection left stays open
+// until the next patrol, so that a server does not open it for every client.
+type deviceSet struct {
+	mu      sync.Mutex
+	open    []*device
+	netlink *rdmanl.Conn
+	timer   *time.Timer // of the next patrol; nil while no device is open
+}
+
+func (s *deviceSet) acquire(index uint32) (*device, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, d := range s.open {
+		if d.index == index && d.present.Err() == nil {
+			d.users++
+			return d, nil
+		}
+	}
+	names, err := s.names()
+	if err != nil {
+		return nil, err
+	}
+	name, ok := names[index]
+	if !ok {
+		return nil, uverbs.ErrDeviceRemoved
+	}
+	opened, err := uverbs.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	d := &device{Device: opened, index: index, users: 1}
+	d.present, d.remove = context.WithCancel(context.Background())
+	s.open = append(s.open, d)
+	if s.timer == nil {
+		s.timer = time.AfterFunc(patrolInterval, s.patrol)
+	}
+	return d, nil
+}
+
+func (s *deviceSet) release(d *device) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d.users--
+	if d.present.Err() == nil {
+		return nil
+	}
+	return s.closeUnused()
+}
+
+// names lists the kernel's devices by index.
+func (s *deviceSet) names() (map[uint32]string, error) {
+	if s.netlink == nil {
+		conn, err := rdmanl.Dial()
+		if err != nil {
+			return nil, err
+		}
+		s.netlink = conn
+	}
+	listed, err := s.netlink.Devices()
+	names := make(map[uint32]string, len(listed))
+	for _, d := range listed {
+		names[d.Index] = d.Name
+	}
+	return names, err
+}
+
+func (s *deviceSet) patrol() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.closeUnused() // nobody is left to tell
+	if len(s.open) == 0 {
+		s.timer = nil
+		return
+	}
+	s.timer.Reset(patrolInterval)
+	names, err := s.names()
+	for _, d := range s.open {
+		if _, listed := names[d.index]; err == nil && !listed {
+			d.remove()
+		}
+	}
+}
+
+func (s *deviceSet) closeUnused() (err error) {
+	s.open = slices.DeleteFunc(s.open, func(d *device) bool {
+		if d.users == 0 {
+			err = errors.Join(err, d.Close())
+		}
+		return d.users == 0
+	})
+	return err
+}
+
+// close is for when no connection is left.
+func (s *deviceSet) close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	err := s.closeUnused()
+	if s.netlink != nil {
+		err = errors.Join(err, s.netlink.Close())
+	}
+	return err
+}

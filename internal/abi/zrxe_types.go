@@ -129,6 +129,27 @@ type RxeDmaInfo struct {
 	Reserved  uint32
 }
 
+type RxeSendWqe struct {
+	Wr          RxeSendWr
+	Status      uint32
+	State       uint32
+	Iova        uint64
+	Mask        uint32
+	FirstPsn    uint32
+	LastPsn     uint32
+	AckLength   uint32
+	Ssn         uint32
+	HasRdAtomic uint32
+	Dma         RxeDmaInfo
+}
+
+type RxeRecvWqe struct {
+	WrId     uint64
+	Reserved uint32
+	Padding  uint32
+	Dma      RxeDmaInfo
+}
+
 type RxeCreateAhResp struct {
 	AhNum    uint32
 	Reserved uint32

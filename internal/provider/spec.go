@@ -27,12 +27,28 @@ type QPSpec struct {
 	SRQ       SRQ
 	Caps      Caps
 	SignalAll bool
+	// Kernel is for a provider whose device is the kernel itself.
+	Kernel QPKernel
 }
+
+// QPKernel is the core's commands on a queue pair that has been created.
+type QPKernel interface {
+	// Doorbell is POST_SEND with no requests.
+	Doorbell() error
+	// Flush repeats the move to the error state, if the queue pair is in it.
+	Flush()
+}
+
+// FailureWatcher is a QP that must hear of a move to the error state. Failing
+// comes just before the move, on any goroutine.
+type FailureWatcher interface{ Failing() }
 
 // AHSpec describes a new address handle.
 type AHSpec struct {
 	// Ethernet is the port's link layer, and RoCEv2 the source GID's type.
 	Ethernet, RoCEv2 bool
+	// MTU is the port's, in bytes.
+	MTU int
 
 	Port       uint8
 	DLID       uint16

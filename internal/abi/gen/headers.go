@@ -20,7 +20,7 @@ var headers = []string{
 var (
 	wanted = regexp.MustCompile(`(?i)^(ib_|rdma_|uverbs_|rxe_|mlx5_|ls_|mminfo$)`)
 	// Flow steering, raw Ethernet and DEVX are outside what Verbena drives.
-	unwanted      = regexp.MustCompile(`(?i)flow_(spec|action|attr|.*filter|matcher|counters)|_flow$|create_flow|devx|_wq|rwq|steering|rss`)
+	unwanted      = regexp.MustCompile(`(?i)flow_(spec|action|attr|.*filter|matcher|counters)|_flow$|create_flow|devx|_wqt?(_|$)|rwq|steering|rss`)
 	integerMacro  = regexp.MustCompile(`(?m)^#define (\w+) [^"\n]*[0-9A-Z][^"\n]*$`)
 	macroAsMember = "macro_"
 )

@@ -1,0 +1,103 @@
+package uverbs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/sys"
+)
+
+const (
+	remoteAccess = RemoteRead | RemoteWrite | RemoteAtomic
+	anyAccess    = remoteAccess | LocalWrite | WindowBind
+)
+
+// MR is a registered memory region. It is safe for concurrent use.
+type MR struct {
+	object
+	bytes      []byte
+	lkey, rkey uint32
+	pinner     runtime.Pinner
+}
+
+// Register pins buf, which may be any memory, and opens it to the device. The
+// device can always read it; access adds other rights, and RemoteWrite and
+// RemoteAtomic bring LocalWrite with them. Peers address it by its own address.
+//
+// Every page that buf touches counts towards the limit on locked memory, once
+// for each registration.
+func (pd *PD) Register(buf []byte, access Access) (*MR, error) {
+	mr := &MR{bytes: buf[:len(buf):len(buf)]}
+	mr.object = pd.child(kindMR, mr)
+	if err := mr.create("register memory", func() error { return mr.register(pd, access) }); err != nil {
+		return nil, err
+	}
+	return mr, nil
+}
+
+func (mr *MR) register(pd *PD, access Access) error {
+	switch {
+	case len(mr.bytes) == 0:
+		return invalid("the buffer is empty")
+	case access&^anyAccess != 0:
+		return invalid("unknown access rights %#x", uint32(access&^anyAccess))
+	case access&(RemoteWrite|RemoteAtomic) != 0:
+		access |= LocalWrite
+	}
+	d := mr.device
+	mr.pinner.Pin(&mr.bytes[0])
+	request := abi.IbUverbsRegMr{
+		Start: mr.Addr(), HcaVa: mr.Addr(), Length: uint64(len(mr.bytes)), PdHandle: pd.handle, AccessFlags: uint32(access),
+	}
+	var response abi.IbUverbsRegMrResp
+	if err := mr.created(d.invoke(abi.IB_USER_VERBS_CMD_REG_MR, abi.Bytes(&request), abi.Bytes(&response))); err != nil {
+		mr.pinner.Unpin()
+		if errors.Is(err, syscall.EFAULT) {
+			return fmt.Errorf("%w: the memory is unmapped, read-only or a file's that cannot be pinned for writing; copy it to ordinary memory", err)
+		}
+		return d.pinFailure(mr.pinnedSize(), err)
+	}
+	mr.handle, mr.lkey, mr.rkey = response.MrHandle, response.Lkey, response.Rkey
+	d.kernel.Ledger().Add(mr.pinnedSize())
+	return nil
+}
+
+func (mr *MR) pinnedSize() int64 {
+	return sys.PinnedSize(uintptr(mr.Addr()), len(mr.bytes), mr.device.kernel.PageSize())
+}
+
+func (mr *MR) release() error {
+	mr.device.kernel.Ledger().Add(-mr.pinnedSize())
+	mr.pinner.Unpin()
+	return nil
+}
+
+// LKey returns the key by which this side's requests name the region.
+func (mr *MR) LKey() uint32 { return mr.lkey }
+
+// RKey returns the key by which a peer's requests name the region.
+func (mr *MR) RKey() uint32 { return mr.rkey }
+
+// Addr returns the address of the first byte, for a peer's RemoteAddr.
+func (mr *MR) Addr() uint64 { return address(mr.bytes) }
+
+// Bytes returns the memory. It stays valid Go memory after Close.
+func (mr *MR) Bytes() []byte { return mr.bytes }
+
+// SGE names a part of the region for a request. If the part lies outside the
+// region, the request fails with StatusLocalProtection.
+func (mr *MR) SGE(part []byte) SGE {
+	// A length that does not fit must be refused by the post, not cut short.
+	return SGE{Addr: address(part), Len: uint32(min(uint64(len(part)), math.MaxUint32)), LKey: mr.lkey}
+}
+
+func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+// Close deregisters the region. Once it has succeeded, neither the device nor
+// a peer can reach the memory. Close the windows bound to it first.
+func (mr *MR) Close() error { return mr.close() }

@@ -1,0 +1,48 @@
+package uverbs
+
+import (
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/internal/abi"
+)
+
+// windowType2 is the kernel's IB_MW_TYPE_2: bound and invalidated by requests.
+const windowType2 = 2
+
+// MW is a type-2 memory window: a key that OpBind points at part of a region,
+// for the peer of one queue pair, until OpLocalInvalidate or that peer's
+// OpSendInvalidate ends it. It is safe for concurrent use.
+//
+// Soft-RoCE does not enforce a window's bounds, and crashes the kernel when a
+// window that is not bound is invalidated. When in doubt, close the window.
+type MW struct {
+	object
+	rkey uint32
+}
+
+// AllocMW makes a window that is not bound.
+func (pd *PD) AllocMW() (*MW, error) {
+	mw := new(MW)
+	mw.object = pd.child(kindMW, mw)
+	if err := mw.create("allocate memory window", func() error {
+		if !pd.device.attr.MemoryWindows {
+			return fmt.Errorf("%w: the device has no type-2 memory windows; register memory instead", ErrUnsupported)
+		}
+		request := abi.IbUverbsAllocMw{PdHandle: pd.handle, MwType: windowType2}
+		var response abi.IbUverbsAllocMwResp
+		err := pd.device.invoke(abi.IB_USER_VERBS_CMD_ALLOC_MW, abi.Bytes(&request), abi.Bytes(&response))
+		mw.handle, mw.rkey = response.MwHandle, response.Rkey
+		return mw.created(err)
+	}); err != nil {
+		return nil, err
+	}
+	return mw, nil
+}
+
+// RKey returns the key that the window was allocated with. Each bind changes
+// its low byte, and the caller keeps track.
+func (mw *MW) RKey() uint32 { return mw.rkey }
+
+// Close destroys the window, bound or not. Once it has succeeded, no peer can
+// reach memory through it.
+func (mw *MW) Close() error { return mw.close() }

@@ -1,0 +1,134 @@
+package uverbs
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/sys"
+)
+
+// Polling is how CQ.Wait spends the time until a completion comes.
+type Polling uint8
+
+const (
+	// Adaptive spins for a few times as long as recent waits took, and then
+	// sleeps. Where spinning does not pay, it soon stops.
+	Adaptive Polling = iota
+	// Spin never sleeps. It takes a whole CPU, also when idle.
+	Spin
+	// Sleep never spins. Each wait costs an interrupt and a wake-up.
+	Sleep
+)
+
+func (p Polling) String() string {
+	return nameOf([]string{Adaptive: "adaptive", Spin: "spin", Sleep: "sleep"}, "polling", p)
+}
+
+// pace holds the times that suit a kind of device.
+type pace struct {
+	// least and most bound the time that an adaptive wait spins.
+	least, most time.Duration
+	// share is the time between yields to other goroutines. A yield wakes an
+	// idle thread, which costs more than a card's round trip.
+	share time.Duration
+	// yieldThread is for a device whose work needs our CPU.
+	yieldThread bool
+}
+
+var (
+	cardPace     = pace{least: 20 * time.Microsecond, most: 200 * time.Microsecond, share: 10 * time.Microsecond}
+	softwarePace = pace{least: 100 * time.Microsecond, most: 2 * time.Millisecond, share: 500 * time.Microsecond, yieldThread: true}
+)
+
+const (
+	// A wait spins for this many times the typical one.
+	patience = 4
+	// A new wait counts for one part in this many of the typical one.
+	memory = 8
+	// After this many spins in a row that ended in sleep, waits begin to skip
+	// spinning: 1, 2, 4 and so on between tries, up to 1<<mostSkipsLog2.
+	freeMisses    = 3
+	mostSkipsLog2 = 6
+)
+
+// spinner decides when a wait stops spinning.
+type spinner struct {
+	pace
+	polling Polling
+	typical time.Duration
+	misses  int
+	skips   int
+
+	// The present wait. Its times count from start.
+	start            time.Duration
+	budget           time.Duration
+	elapsed, yielded time.Duration
+	missed           bool
+}
+
+var epoch = time.Now()
+
+func newSpinner(d *Device, polling Polling) spinner {
+	s := spinner{pace: cardPace, polling: polling}
+	if d.isSoftware() {
+		s.pace = softwarePace
+	}
+	// The simulated adapter is itself a goroutine.
+	if runtime.GOMAXPROCS(0) == 1 || d.kernel.DoorbellHook() != nil {
+		s.share = 0
+	}
+	return s
+}
+
+func (s *spinner) begin() {
+	s.budget, s.elapsed, s.yielded, s.missed = 0, 0, 0, false
+	switch {
+	case s.polling == Sleep:
+		return
+	case s.skips > 0:
+		s.skips--
+		return
+	}
+	s.start, s.budget = time.Since(epoch), min(max(patience*s.typical, s.least), s.most)
+}
+
+func (s *spinner) keepSpinning() bool {
+	if s.polling == Spin || s.elapsed < s.budget {
+		return true
+	}
+	if s.budget != 0 && !s.missed {
+		s.missed = true
+		if s.misses++; s.misses > freeMisses {
+			s.skips = 1 << min(s.misses-freeMisses-1, mostSkipsLog2)
+		}
+	}
+	return false
+}
+
+// pause comes between two polls.
+func (s *spinner) pause() {
+	if s.yieldThread {
+		sys.YieldThread()
+	}
+	if s.elapsed = time.Since(epoch) - s.start; s.elapsed-s.yielded >= s.share {
+		s.yielded = s.elapsed
+		runtime.Gosched()
+	}
+}
+
+// learn follows a wait that ended with a completion.
+func (s *spinner) learn() {
+	switch {
+	case s.budget == 0:
+	case !s.missed:
+		s.misses = 0
+		s.typical += (s.elapsed - s.typical) / memory
+	default:
+		// A longer spin would have caught this one, unless the queue was idle.
+		if took := time.Since(epoch) - s.start; took < s.most {
+			s.typical = max(s.typical, took/2)
+		} else {
+			s.typical -= s.typical / memory
+		}
+	}
+}

@@ -1,0 +1,177 @@
+package frwr
+
+import (
+	"errors"
+	"math/bits"
+	"runtime"
+	"sync"
+)
+
+const (
+	smallestClass = 1 << 10
+	// Small buffers share a slab. Slabs of a class start small and grow, so
+	// that a lightly used arena pins little.
+	smallestSlab = 32 << 10
+	sharedSlab   = 256 << 10
+	// maxIdle bounds the memory that an arena keeps in freed large buffers.
+	maxIdle = 128 << 20
+)
+
+// ErrNotAllocated is the error of freeing what an arena did not hand out, or
+// of freeing it twice.
+var ErrNotAllocated = errors.New("frwr: not a live buffer of this arena")
+
+// Arena hands out buffers that stay registered once they have been used. They
+// are ordinary Go memory: any part of one counts as arena memory, it works with
+// any connection, and a stale slice stays valid. An Arena is safe for
+// concurrent use.
+type Arena struct{ *slabSet }
+
+// slabSet is apart from Arena so that a forgotten Arena can become unreachable.
+type slabSet struct {
+	mu      sync.Mutex
+	classes map[int]*class
+	slabs   map[*slab]struct{}
+	idle    int
+	closed  bool
+}
+
+// class holds the free buffers of one size.
+type class struct {
+	total int
+	// Buffers whose slab is registered are reused first: when locked memory is
+	// short, the same few then serve every operation.
+	warm, cold []block
+}
+
+type block struct {
+	slab  *slab
+	index int
+}
+
+// NewArena returns an empty arena. It grows on demand, and pins nothing until a
+// connection uses its buffers.
+func NewArena() *Arena {
+	a := &Arena{&slabSet{classes: map[int]*class{}, slabs: map[*slab]struct{}{}}}
+	runtime.AddCleanup(a, (*slabSet).close, a.slabSet)
+	return a
+}
+
+// classSize rounds n up to one of four sizes for each power of two.
+func classSize(n int) int {
+	if n <= smallestClass {
+		return smallestClass
+	}
+	step := max(1<<(bits.Len(uint(n-1))-3), smallestClass)
+	return (n + step - 1) &^ (step - 1)
+}
+
+// Alloc returns n bytes. They may hold what an earlier buffer of this arena
+// held. A closed arena returns plain memory.
+func (a *Arena) Alloc(n int) []byte {
+	if n <= 0 {
+		return nil
+	}
+	size := classSize(n)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.closed {
+		return make([]byte, n)
+	}
+	c := a.classes[size]
+	if c == nil {
+		c = new(class)
+		a.classes[size] = c
+	}
+	free := &c.warm
+	if len(c.warm) == 0 {
+		if free = &c.cold; len(c.cold) == 0 {
+			a.grow(c, size)
+		}
+	}
+	last := len(*free) - 1
+	b := (*free)[last]
+	(*free)[last], *free = block{}, (*free)[:last]
+	b.slab.live[b.index] = true
+	if size > sharedSlab {
+		a.idle -= size
+	}
+	return b.slab.memory[b.index*size:][:n:n]
+}
+
+func (s *slabSet) grow(c *class, size int) {
+	count := max(1, min(max(c.total, smallestSlab), sharedSlab)/size)
+	added := newSlab(s, c, size, count)
+	s.slabs[added] = struct{}{}
+	c.total += size * count
+	if size > sharedSlab {
+		s.idle += size
+	}
+	for index := count - 1; index >= 0; index-- {
+		c.cold = append(c.cold, block{added, index})
+	}
+}
+
+// Free gives back a buffer from [Arena.Alloc], or a slice that starts where it
+// does. No operation may still use it. After Close it does nothing.
+func (a *Arena) Free(buffer []byte) error {
+	if cap(buffer) == 0 {
+		return nil
+	}
+	s := findSlab(buffer[:1])
+	a.mu.Lock()
+	surplus, err := a.free(s, address(buffer))
+	a.mu.Unlock()
+	if surplus {
+		s.drop()
+	}
+	return err
+}
+
+func (s *slabSet) free(owner *slab, at uintptr) (surplus bool, err error) {
+	if s.closed {
+		return false, nil
+	}
+	if owner == nil || owner.set != s {
+		return false, ErrNotAllocated
+	}
+	size, offset := owner.blockSize, int(at-owner.base)
+	index := offset / size
+	if offset != index*size || !owner.live[index] {
+		return false, ErrNotAllocated
+	}
+	owner.live[index] = false
+	if size > sharedSlab {
+		if s.idle+size > maxIdle {
+			delete(s.slabs, owner)
+			return true, nil
+		}
+		s.idle += size
+	}
+	if c := owner.class; owner.registered() {
+		c.warm = append(c.warm, block{owner, index})
+	} else {
+		c.cold = append(c.cold, block{owner, index})
+	}
+	return false, nil
+}
+
+// Close ends the arena's registrations, each as soon as no operation uses it.
+// Its buffers become plain memory. Closing twice does no harm.
+func (a *Arena) Close() error {
+	a.close()
+	return nil
+}
+
+func (s *slabSet) close() {
+	s.mu.Lock()
+	slabs := s.slabs
+	s.closed, s.slabs, s.classes = true, nil, nil
+	s.mu.Unlock()
+	for each := range slabs {
+		each.drop()
+	}
+}
+
+// InArena tells whether all of buffer lies in an open [Arena].
+func InArena(buffer []byte) bool { return findSlab(buffer) != nil }

@@ -1,0 +1,192 @@
+package frwr
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+const (
+	// sweepGap is the least time that a registration stays unused before a
+	// newcomer may take its place in a full budget.
+	sweepGap = 100 * time.Millisecond
+	// idleSweep is the same for a server that needs no room.
+	idleSweep = time.Second
+)
+
+// DomainConfig holds the settings of a [Domain]. A nil one means the defaults.
+type DomainConfig struct {
+	// Server makes the domain draw on the share of locked memory that is kept
+	// for servers, and give back what lies idle.
+	Server bool
+	// MaxPinned bounds the arena memory that the domain keeps registered.
+	// Zero leaves that to the process's limit.
+	MaxPinned int64
+}
+
+// Domain is a protection domain with the arena memory that is registered in it.
+// A key from the [PerCall] strategy works from every queue pair of its domain,
+// so give each peer a Domain of its own unless none is handed such keys. A
+// Domain is safe for concurrent use.
+type Domain struct {
+	pd       *uverbs.PD
+	config   DomainConfig
+	budget   *budget
+	pageSize int
+	access   uverbs.Access
+	standing map[*registration]struct{} // guarded by catalog.mu
+	pinned   atomic.Int64               // the charges of standing
+
+	mu        sync.Mutex // one registration at a time, so that no slab gets two
+	lastSweep time.Time
+	idleTimer *time.Timer
+	closed    bool
+}
+
+// NewDomain allocates a protection domain on device.
+func NewDomain(device *uverbs.Device, config *DomainConfig) (*Domain, error) {
+	pd, err := device.AllocPD()
+	if err != nil {
+		return nil, err
+	}
+	kernel := sys.Current()
+	d := &Domain{
+		pd: pd, budget: budgetOf(kernel), pageSize: kernel.PageSize(),
+		access: uverbs.LocalWrite, standing: map[*registration]struct{}{},
+	}
+	if config != nil {
+		d.config = *config
+	}
+	if device.Attr().MemoryWindows {
+		d.access |= uverbs.WindowBind
+	}
+	d.budget.join(d)
+	return d, nil
+}
+
+// PD returns the protection domain, for making queue pairs. The Domain closes it.
+func (d *Domain) PD() *uverbs.PD { return d.pd }
+
+func (d *Domain) standingUse() use {
+	if d.config.Server {
+		return serverArenas
+	}
+	return clientArenas
+}
+
+func (d *Domain) charge(buffer []byte) int64 {
+	return sys.PinnedSize(address(buffer), len(buffer), d.pageSize)
+}
+
+// Hold makes arena memory ready for local use, and registers it if need be. It
+// never waits. It reports false for other memory, and when the budget has no
+// room.
+func (d *Domain) Hold(buffer []byte) (Hold, bool) {
+	s := findSlab(buffer)
+	if s == nil {
+		return Hold{}, false
+	}
+	r := d.holdRegistered(s)
+	if r == nil {
+		if r = d.register(s); r == nil {
+			return Hold{}, false
+		}
+	}
+	return Hold{sge(buffer, r.lkey), r}, true
+}
+
+func (d *Domain) holdRegistered(s *slab) *registration {
+	for _, r := range load(&s.registrations) {
+		if r.domain == d && r.tryHold() {
+			return r
+		}
+	}
+	return nil
+}
+
+func (d *Domain) register(s *slab) *registration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if r := d.holdRegistered(s); r != nil || d.closed {
+		return r
+	}
+	charge := d.charge(s.memory)
+	if !d.admit(charge) {
+		if time.Since(d.lastSweep) < sweepGap {
+			return nil
+		}
+		if d.sweep(); !d.admit(charge) {
+			return nil
+		}
+	}
+	mr, err := d.pd.Register(s.memory, d.access)
+	d.budget.settle(charge)
+	if err != nil {
+		d.budget.release(d.standingUse(), charge)
+		return nil
+	}
+	r := &registration{domain: d, slab: s, mr: mr, lkey: mr.LKey(), charge: charge}
+	r.tryList()
+	if d.config.Server && d.idleTimer == nil {
+		d.idleTimer = time.AfterFunc(idleSweep, d.sweepIdle)
+	}
+	return r
+}
+
+func (d *Domain) admit(charge int64) bool {
+	if limit := d.config.MaxPinned; limit > 0 && d.pinned.Load()+withRoomForSmall(charge, limit) > limit {
+		return false
+	}
+	return d.budget.tryReserve(d.standingUse(), charge)
+}
+
+func (d *Domain) registrations() []*registration {
+	catalog.mu.Lock()
+	defer catalog.mu.Unlock()
+	return slices.Collect(maps.Keys(d.standing))
+}
+
+// sweep ends the registrations that nothing has used since the sweep before.
+func (d *Domain) sweep() {
+	d.lastSweep = time.Now()
+	for _, r := range d.registrations() {
+		if !r.used.Swap(false) && r.holds.Load() == 1 {
+			r.retire()
+		}
+	}
+}
+
+func (d *Domain) sweepIdle() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.sweep(); d.pinned.Load() > 0 {
+		d.idleTimer.Reset(idleSweep)
+	} else {
+		d.idleTimer = nil
+	}
+}
+
+func (d *Domain) retireAll() {
+	for _, r := range d.registrations() {
+		r.retire()
+	}
+}
+
+// Close frees the protection domain. Close its pools and queue pairs and
+// release its holds first, or it fails and can be called again.
+func (d *Domain) Close() error {
+	d.mu.Lock()
+	d.closed = true
+	if d.idleTimer != nil {
+		d.idleTimer.Stop()
+	}
+	d.retireAll()
+	d.mu.Unlock()
+	d.budget.leave(d)
+	return d.pd.Close()
+}

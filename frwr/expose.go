@@ -1,0 +1,123 @@
+package frwr
+
+import (
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// maxExposure is the most bytes that one key opens: what a window can cover.
+const maxExposure = 1<<31 - 1
+
+// Expose makes a key for each buffer, and appends their regions to regions. It
+// exposes all of them or none, and never waits. The keys work for a peer that
+// learns them from a message in the next [Pool.Post], or later. Until a region
+// is revoked, its buffer belongs to the peer.
+//
+// When locked memory is short, the error is [ErrBudgetFull] if waiting will
+// help, and uverbs.ErrLockedMemory if it cannot.
+func (p *Pool) Expose(regions []*Region, buffers ...Buffer) ([]*Region, error) {
+	if p.err != nil {
+		return regions, p.err
+	}
+	before := len(regions)
+	regions, charge, err := p.gather(regions, buffers)
+	added := regions[before:]
+	if err == nil && (charge > 0 || p.inLine) {
+		err = p.register(added, buffers, charge)
+	}
+	if err != nil {
+		for _, r := range added {
+			// No peer has learnt the key, and Close tries again.
+			_ = p.recycle(r)
+		}
+		return regions[:before], err
+	}
+	for i, r := range added {
+		if p.strategy == PerCall {
+			r.state, r.bind.NewKey = registered, r.mr.RKey()
+			continue
+		}
+		r.state, r.bind.NewKey, r.bind.Access = binding, nextKey(r.windowKey), buffers[i].Access
+		p.staged = append(p.staged, r)
+	}
+	return regions, nil
+}
+
+// gather finds a region for each buffer, and adds up what is left to pin.
+func (p *Pool) gather(regions []*Region, buffers []Buffer) (_ []*Region, charge int64, _ error) {
+	for _, b := range buffers {
+		if len(b.Data) == 0 || len(b.Data) > maxExposure {
+			return regions, 0, fmt.Errorf("frwr: cannot expose %d bytes: a key opens 1 to %d", len(b.Data), maxExposure)
+		}
+		if b.Access == 0 || b.Access&^(uverbs.RemoteRead|uverbs.RemoteWrite) != 0 {
+			return regions, 0, fmt.Errorf("frwr: access %#x is not RemoteRead, RemoteWrite or both", uint32(b.Access))
+		}
+		r, err := p.takeIdle()
+		if err != nil {
+			return regions, 0, err
+		}
+		regions = append(regions, r)
+		held := false
+		if p.strategy == Windows {
+			r.hold, held = p.domain.Hold(b.Data)
+		}
+		if held {
+			r.bind.Range, r.charge = r.hold.SGE, 0
+		} else {
+			r.charge = p.domain.charge(b.Data)
+			charge += r.charge
+		}
+	}
+	return regions, charge, nil
+}
+
+// register gives a registration of its own to each region that holds none.
+func (p *Pool) register(regions []*Region, buffers []Buffer, charge int64) error {
+	if charge == 0 {
+		p.Withdraw()
+		return nil
+	}
+	budget := p.domain.budget
+	taken, err := budget.claim(&p.claim, charge)
+	if p.inLine = !taken && err == nil; p.inLine {
+		return ErrBudgetFull
+	}
+	if err != nil {
+		return err
+	}
+	defer budget.settle(charge)
+	unspent := charge
+	for i, r := range regions {
+		if r.charge == 0 {
+			continue
+		}
+		if r.mr, err = p.domain.pd.Register(buffers[i].Data, p.regionAccess(buffers[i].Access)); err != nil {
+			budget.release(exposures, unspent)
+			return err
+		}
+		unspent -= r.charge
+		r.bind.Range = sge(buffers[i].Data, r.mr.LKey())
+	}
+	return nil
+}
+
+// regionAccess is the least that a registration needs for the peer to get remote.
+func (p *Pool) regionAccess(remote uverbs.Access) uverbs.Access {
+	access := remote
+	if p.strategy == Windows {
+		access = uverbs.WindowBind
+	}
+	if remote&uverbs.RemoteWrite != 0 {
+		access |= uverbs.LocalWrite
+	}
+	return access
+}
+
+// Withdraw gives up the pool's place in line after [ErrBudgetFull].
+func (p *Pool) Withdraw() {
+	if p.inLine {
+		p.inLine = false
+		p.domain.budget.withdraw(&p.claim)
+	}
+}

@@ -1,0 +1,75 @@
+package frwr
+
+import "github.com/verbena-rdma/verbena/uverbs"
+
+// state is where a region stands. A window is bound again only from idle, and
+// reaches idle only when the end of its key is certain: after a flush, neither
+// its key nor whether it is bound can be known.
+type state uint8
+
+const (
+	idle         state = iota // no key is live
+	registered                // PerCall: the key is live
+	binding                   // the bind is staged, and the device has not seen it
+	bound                     // the bind was published, so the key may be live
+	revoking                  // the invalidation is staged
+	invalidating              // the invalidation was published
+	ended                     // the peer has ended the key
+	destroyed                 // the window is gone
+)
+
+// Buffer is memory to expose, with the rights that the peer needs.
+type Buffer struct {
+	// Data is any slice that is not empty.
+	Data []byte
+	// Access is uverbs.RemoteRead, uverbs.RemoteWrite or both.
+	Access uverbs.Access
+}
+
+// Region is one exposed [Buffer]. It belongs to its [Pool], and means nothing
+// once the pool has reported it revoked.
+type Region struct {
+	// Tag is the caller's own, to find its operation from a completion.
+	Tag any
+
+	pool  *Pool
+	state state
+	index uint32
+	// generation tells a completion of this use from a repeat of an earlier one.
+	generation uint32
+	bind       uverbs.Bind // the range, and the key that the peer is given
+
+	window    *uverbs.MW
+	windowKey uint32  // the key that the device has, or will have when it gets there
+	sameHash  *Region // in the pool's table of windows
+	nextIdle  *Region
+
+	hold   Hold       // of arena memory
+	mr     *uverbs.MR // of any other
+	charge int64
+}
+
+// Key returns the remote key for the peer.
+func (r *Region) Key() uint32 { return r.bind.NewKey }
+
+// Addr returns the address at which the peer finds the buffer's first byte.
+func (r *Region) Addr() uint64 { return r.bind.Range.Addr }
+
+// A key is a window's index, then one byte that changes with each bind.
+const keyByteBits = 8
+
+func nextKey(key uint32) uint32 { return key>>keyByteBits<<keyByteBits | uint32(uint8(key)+1) }
+
+// unpin lets go of the memory behind a region whose window is not bound.
+func (r *Region) unpin() error {
+	r.hold.Release()
+	if r.mr == nil {
+		return nil
+	}
+	if err := r.mr.Close(); err != nil {
+		return err
+	}
+	r.mr = nil
+	r.pool.domain.budget.release(exposures, r.charge)
+	return nil
+}

@@ -1,0 +1,94 @@
+package frwr
+
+import (
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// registration keeps one slab registered in one Domain. It grants a peer
+// nothing: only a window bound to it does.
+type registration struct {
+	domain *Domain
+	slab   *slab
+	mr     *uverbs.MR
+	lkey   uint32
+	charge int64
+	// holds counts the users, and one more while the slab lists it. The last
+	// to let go ends the registration.
+	holds atomic.Int32
+	used  atomic.Bool // since the last sweep
+}
+
+// tryList gives a new registration its first user, and keeps it for later ones
+// unless its arena has let the slab go meanwhile.
+func (r *registration) tryList() {
+	r.holds.Store(1)
+	r.used.Store(true)
+	catalog.mu.Lock()
+	defer catalog.mu.Unlock()
+	if !r.slab.dropped {
+		r.holds.Add(1)
+		r.domain.standing[r] = struct{}{}
+		insert(&r.slab.registrations, 0, r)
+		r.domain.pinned.Add(r.charge)
+	}
+}
+
+func (r *registration) tryHold() bool {
+	for {
+		holds := r.holds.Load()
+		if holds == 0 {
+			return false
+		}
+		if r.holds.CompareAndSwap(holds, holds+1) {
+			if !r.used.Load() {
+				r.used.Store(true)
+			}
+			return true
+		}
+	}
+}
+
+func (r *registration) release() {
+	if r.holds.Add(-1) == 0 {
+		// A region that will not close goes with its device, and opens nothing.
+		_ = r.mr.Close()
+		r.domain.budget.release(r.domain.standingUse(), r.charge)
+	}
+}
+
+// retire makes the registration end with its last user.
+func (r *registration) retire() {
+	catalog.mu.Lock()
+	_, listed := r.domain.standing[r]
+	if listed {
+		delete(r.domain.standing, r)
+		remove(&r.slab.registrations, r)
+		r.domain.pinned.Add(-r.charge)
+	}
+	catalog.mu.Unlock()
+	if listed {
+		r.release()
+	}
+}
+
+// Hold keeps a piece of arena memory registered for local use, as the source of
+// a send or write or the target of a read. The zero value holds nothing.
+type Hold struct {
+	// SGE names the memory.
+	SGE          uverbs.SGE
+	registration *registration
+}
+
+// Release ends the hold, once every request that uses it has completed.
+func (h *Hold) Release() {
+	if r := h.registration; r != nil {
+		*h = Hold{}
+		r.release()
+	}
+}
+
+func sge(buffer []byte, lkey uint32) uverbs.SGE {
+	return uverbs.SGE{Addr: uint64(address(buffer)), Len: uint32(len(buffer)), LKey: lkey}
+}

@@ -1,0 +1,39 @@
+package frwr
+
+import (
+	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// Spare is memory that is registered for local use until it is closed.
+type Spare struct {
+	*uverbs.MR
+	budget *budget
+	charge int64
+}
+
+// TryAllocate returns n registered bytes that its caller can do without, such as
+// more receive buffers. It never waits, and returns nil when the budget has no
+// room.
+func (d *Domain) TryAllocate(n int) *Spare {
+	// At worst the memory starts on the last byte of a page.
+	charge := sys.PinnedSize(uintptr(d.pageSize-1), n, d.pageSize)
+	if !d.budget.tryReserve(spares, charge) {
+		return nil
+	}
+	mr, err := d.pd.Register(make([]byte, n), uverbs.LocalWrite)
+	d.budget.settle(charge)
+	if err != nil {
+		d.budget.release(spares, charge)
+		return nil
+	}
+	return &Spare{mr, d.budget, charge}
+}
+
+// Close ends the registration and returns its bytes to the budget.
+func (s *Spare) Close() error {
+	err := s.MR.Close()
+	s.budget.release(spares, s.charge)
+	s.charge = 0
+	return err
+}

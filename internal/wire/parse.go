@@ -1,0 +1,106 @@
+package wire
+
+import "encoding/binary"
+
+// Parse reads a header from the start of message, and returns what follows it.
+func (h *Header) Parse(message []byte) (payload []byte, err error) {
+	h.ClearChunks()
+	if len(message) < FixedLen {
+		return nil, ErrShort
+	}
+	h.XID, h.Version = binary.BigEndian.Uint32(message), binary.BigEndian.Uint32(message[word:])
+	h.Credits, h.Type = binary.BigEndian.Uint32(message[2*word:]), Type(binary.BigEndian.Uint32(message[3*word:]))
+	p := parser{rest: message[FixedLen:], segments: MaxSegments}
+	switch {
+	case h.Version == Version && h.Type == Error:
+		// The one message that is shorter than MinLen.
+		h.parseError(&p)
+	case len(message) < MinLen:
+		return nil, ErrShort
+	case h.Version != Version:
+		return nil, ErrVersion
+	case h.Type > NoMessage:
+		return nil, ErrType
+	case binary.BigEndian.Uint64(message[FixedLen:])|uint64(binary.BigEndian.Uint32(message[FixedLen+2*word:])) == absent:
+		return message[MinLen:], nil
+	default:
+		h.parseLists(&p)
+	}
+	return p.rest, p.err
+}
+
+func (h *Header) parseError(p *parser) {
+	switch h.Code = ErrorCode(p.word()); h.Code {
+	case ErrVers:
+		h.Low, h.High = p.word(), p.word()
+	case ErrChunk:
+	default:
+		p.fail(ErrMalformed)
+	}
+}
+
+func (h *Header) parseLists(p *parser) {
+	for p.more() {
+		h.Reads = append(h.Reads, ReadSegment{Position: p.word(), Segment: p.segment()})
+	}
+	for p.more() {
+		if len(h.Writes) == MaxWriteChunks {
+			p.fail(ErrLimit)
+			return
+		}
+		p.chunk(h.AddWrite())
+	}
+	if h.HasReply = p.more(); h.HasReply {
+		p.chunk(&h.Reply)
+	}
+}
+
+// parser reads zeros after its first failure, which ends every list.
+type parser struct {
+	rest     []byte
+	segments int // how many more are allowed
+	err      error
+}
+
+func (p *parser) fail(err error) {
+	if p.rest = nil; p.err == nil {
+		p.err = err
+	}
+}
+
+func (p *parser) word() uint32 {
+	if len(p.rest) < word {
+		p.fail(ErrMalformed)
+		return 0
+	}
+	v := binary.BigEndian.Uint32(p.rest)
+	p.rest = p.rest[word:]
+	return v
+}
+
+func (p *parser) more() bool {
+	marker := p.word()
+	if marker > present {
+		p.fail(ErrMalformed)
+	}
+	return marker == present
+}
+
+func (p *parser) segment() Segment {
+	if p.segments--; p.segments < 0 {
+		p.fail(ErrLimit)
+	}
+	if len(p.rest) < SegmentLen {
+		p.fail(ErrMalformed)
+		return Segment{}
+	}
+	b := p.rest[:SegmentLen]
+	p.rest = p.rest[SegmentLen:]
+	return Segment{binary.BigEndian.Uint32(b), binary.BigEndian.Uint32(b[word:]), binary.BigEndian.Uint64(b[2*word:])}
+}
+
+func (p *parser) chunk(chunk *Chunk) {
+	for count := p.word(); count > 0 && p.err == nil; count-- {
+		*chunk = append(*chunk, p.segment())
+	}
+}

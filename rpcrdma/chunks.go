@@ -1,0 +1,197 @@
+package rpcrdma
+
+import (
+	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/wire"
+	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// offer is one buffer that a call opens to the server.
+type offer struct {
+	memory   []byte
+	scratch  bool   // memory is the client's own
+	original []byte // the caller's buffer, if memory stands in for it
+	item     int    // its index among the arguments' bulk items
+	access   uverbs.Access
+
+	region  *frwr.Region // nil if the buffer is empty, or once the key is dead
+	segment wire.Segment
+}
+
+// bounce returns the stand-in for the caller's buffer, if there is one.
+func (o *offer) bounce() []byte { return o.memory[:len(o.original)] }
+
+// written returns how much the server says it wrote, if the chunk is the one offered.
+func (o *offer) written(chunk wire.Chunk) (int, error) {
+	size := chunk.Size()
+	if size > int64(len(o.memory)) || size > 0 && (len(chunk) != 1 || chunk[0].Key != o.segment.Key || chunk[0].Offset != o.segment.Offset) {
+		return 0, violation("the reply returns %d bytes in %+v, and the call offered %+v", size, chunk, o.segment)
+	}
+	return int(size), nil
+}
+
+// chunks is all that one request has open.
+type chunks struct {
+	offers        []offer // reads, writes, then the reply if hasReply
+	reads, writes []offer
+	hasReply      bool
+	lent          bool // some of it is the caller's own memory
+	keys          int  // those not dead yet
+
+	regions   []*frwr.Region
+	placed    []int // bytes that the server put in each of writes
+	longReply int   // and in the reply
+}
+
+func (k *chunks) reply() *offer { return &k.offers[len(k.offers)-1] }
+
+func (k *chunks) free(scratch *frwr.Arena) {
+	for i := range k.offers {
+		if k.offers[i].scratch {
+			// The arena's own buffer, freed once.
+			_ = scratch.Free(k.offers[i].memory)
+		}
+	}
+	clear(k.offers)
+	k.lent, k.keys, k.placed, k.longReply = false, 0, k.placed[:0], 0
+}
+
+// checkReply holds the lists of a reply against what was offered.
+func (k *chunks) checkReply(h *wire.Header) (placed []int, err error) {
+	if len(h.Reads) > 0 || len(h.Writes) > len(k.writes) || h.HasReply && !k.hasReply {
+		return nil, violation("the reply has chunks that the call did not offer")
+	}
+	placed = k.placed
+	for i, chunk := range h.Writes {
+		n, err := k.writes[i].written(chunk)
+		if err != nil {
+			return nil, err
+		}
+		placed = append(placed, n)
+	}
+	long := 0
+	if h.HasReply {
+		if long, err = k.reply().written(h.Reply); err != nil {
+			return nil, err
+		}
+	}
+	if (long > 0) != (h.Type == wire.NoMessage) {
+		return nil, violation("the reply is both inline and in the Reply chunk, or in neither")
+	}
+	k.placed, k.longReply = placed, long
+	return placed, nil
+}
+
+// collect reads what the server wrote into the client's own buffers. It runs
+// only when their keys are dead (RFC 8166, section 4.4.1).
+func (k *chunks) collect(call *oncrpc.Call, xid uint32) error {
+	for i, n := range k.placed {
+		copy(k.writes[i].original, k.writes[i].memory[:n])
+	}
+	if k.longReply == 0 {
+		return nil
+	}
+	message := k.reply().memory[:k.longReply]
+	if inner, direction := oncrpc.Peek(message); inner != xid || direction != oncrpc.ReplyMessage {
+		return violation("the Reply chunk holds no reply to this call")
+	}
+	call.SetReply(message, k.placed)
+	return nil
+}
+
+// expose makes a key for each of a request's offers.
+func (c *conn) expose(r *request) (err error) {
+	k := r.chunks
+	buffers := c.exposing[:0]
+	for i := range k.offers {
+		if o := &k.offers[i]; len(o.memory) > 0 {
+			buffers = append(buffers, frwr.Buffer{Data: o.memory, Access: o.access})
+		}
+	}
+	k.regions, err = c.pool.Expose(k.regions[:0], buffers...)
+	clear(buffers)
+	if c.exposing = buffers; err != nil {
+		return err
+	}
+	kind := Registered
+	if c.pool.Strategy() == frwr.Windows {
+		kind = Bound
+		c.send.quiet += len(k.regions)
+	}
+	for i := range k.offers {
+		if o := &k.offers[i]; len(o.memory) > 0 {
+			o.region = k.regions[k.keys]
+			k.keys++
+			o.region.Tag = r
+			o.segment = wire.Segment{Key: o.region.Key(), Len: uint32(len(o.memory)), Offset: o.region.Addr()}
+			c.note(kind, r.xid, o.segment.Key, len(o.memory), nil)
+		}
+	}
+	return nil
+}
+
+func (c *conn) keyDied(r *request, o *offer, how EventKind) {
+	o.region = nil
+	r.chunks.keys--
+	c.note(how, r.xid, o.segment.Key, 0, nil)
+}
+
+// revoke ends the keys of an answered request, which finishes with the last.
+// ended is the one that the reply ended itself.
+func (c *conn) revoke(r *request, ended *frwr.Region) {
+	k := r.chunks
+	for i := range k.offers {
+		o := &k.offers[i]
+		if o.region == nil || c.err != nil {
+			continue
+		}
+		switch dead, err := c.pool.Revoke(o.region); {
+		case err != nil:
+			c.fail(err)
+		case dead && o.region == ended:
+			c.keyDied(r, o, RemoteInvalidated)
+		case dead:
+			c.keyDied(r, o, Revoked)
+		}
+	}
+	if k.keys == 0 {
+		c.finish(r)
+	}
+}
+
+// revoked notes that a local invalidation has run.
+func (c *conn) revoked(r *request, region *frwr.Region) {
+	k := r.chunks
+	for i := range k.offers {
+		if o := &k.offers[i]; o.region == region {
+			c.keyDied(r, o, Revoked)
+		}
+	}
+	if k.keys == 0 {
+		c.finish(r)
+	}
+}
+
+// destroyKeys ends a request's keys through the kernel. An invalidation could
+// cross the peer's own, and ending a key twice crashes rxe.
+func (c *conn) destroyKeys(r *request) error {
+	for i := range r.chunks.offers {
+		if o := &r.chunks.offers[i]; o.region != nil {
+			if err := c.pool.Destroy(o.region); err != nil {
+				return err
+			}
+			c.keyDied(r, o, Revoked)
+		}
+	}
+	return nil
+}
+
+// noteRevoked accounts for the keys that died with the pool.
+func (c *conn) noteRevoked(r *request) {
+	for i := range r.chunks.offers {
+		if o := &r.chunks.offers[i]; o.region != nil {
+			c.keyDied(r, o, Revoked)
+		}
+	}
+}

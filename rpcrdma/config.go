@@ -1,0 +1,138 @@
+package rpcrdma
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/wire"
+	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rdmacm"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// DefaultPort is the port of NFS over RDMA, and that of an address with none.
+const DefaultPort = 20049
+
+// NoReconnect, as [ClientConfig.ReconnectTimeout], ends the client with its
+// connection.
+const NoReconnect time.Duration = -1
+
+// ClientConfig holds the settings of a [Client]. A nil one, like each zero
+// field, means the default.
+type ClientConfig struct {
+	// CM sets the source address, the traffic class and the retry timing.
+	CM rdmacm.Config
+	// Polling is how a caller waits for its reply.
+	Polling uverbs.Polling
+	// Strategy is how buffers are opened to the server.
+	Strategy frwr.Strategy
+	// Credits is the most calls in flight, if the server grants as many.
+	// Further calls wait their turn. The default is 128, and the most 1024.
+	Credits int
+	// InlineSize is the largest message that one Send carries, if the server
+	// takes as much: a multiple of 1 KiB up to 64 KiB. The default is 4 KiB.
+	InlineSize int
+	// ConnectTimeout bounds each attempt to connect. The default is 10 s.
+	ConnectTimeout time.Duration
+	// ReconnectTimeout is how long calls wait for a lost connection to come
+	// back. Later calls try again. The default is a minute.
+	ReconnectTimeout time.Duration
+	// CancelGrace is how long a cancelled call whose own buffers are open to
+	// the server waits for the calls beside it, since closing those buffers may
+	// break the connection. The default is 250 ms.
+	CancelGrace time.Duration
+	// Callbacks answers calls from the server. With none, they are dropped.
+	Callbacks oncrpc.Handler
+	// Trace is given every [Event].
+	Trace func(Event)
+}
+
+// ServerConfig holds the settings and limits of a [Server]. A nil one, like
+// each zero field, means the default.
+type ServerConfig struct {
+	// CM sets the traffic class and the retry timing.
+	CM rdmacm.Config
+	// Polling is how each connection waits for calls.
+	Polling uverbs.Polling
+	// Credits is the most calls in flight that one connection is granted. The
+	// default is 128, and the most 1024.
+	Credits int
+	// InlineSize is the largest message that one Send carries, if the client
+	// takes as much: a multiple of 1 KiB up to 64 KiB. The default is 4 KiB.
+	InlineSize int
+	// MaxConnections is the most connections. Further ones are refused at once.
+	// The default is 1024.
+	MaxConnections int
+	// MaxMessage is the largest call or reply, bulk items included. A larger
+	// one is answered with ERR_CHUNK. The default is 64 MiB, and the most 1 GiB.
+	MaxMessage int
+	// MaxBuffered bounds the chunks of the calls that are being served. One
+	// connection gets an eighth of it, or one call. Further calls wait their
+	// turn. The default is 512 MiB.
+	MaxBuffered int64
+	// MaxPinned bounds the memory that is pinned for bulk data on each device.
+	// A sixteenth as much again goes to grants above 16 credits. Beyond either,
+	// the server only gets slower. The default is 256 MiB.
+	MaxPinned int64
+	// StallTimeout is how long a peer may take to finish connecting, to make its
+	// first call, or to take data that was sent to it. The default is 30 s.
+	StallTimeout time.Duration
+	// IdleTimeout is how long a connection may go without a call. The default
+	// is 6 minutes, which outlasts the Linux client's own.
+	IdleTimeout time.Duration
+	// Trace is given every [Event].
+	Trace func(Event)
+}
+
+const (
+	defaultCredits    = 128
+	maxCredits        = 1024
+	defaultInlineSize = 4 << 10
+	maxInlineSize     = 64 << 10
+	maxMessage        = 1 << 30
+)
+
+func checkLink(credits, inlineSize int) error {
+	if credits < 1 || credits > maxCredits {
+		return fmt.Errorf("rpcrdma: Credits is %d, and must be from 1 to %d", credits, maxCredits)
+	}
+	if inlineSize < wire.InlineUnit || inlineSize > maxInlineSize || inlineSize%wire.InlineUnit != 0 {
+		return fmt.Errorf("rpcrdma: InlineSize is %d, and must be a multiple of %d up to %d", inlineSize, wire.InlineUnit, maxInlineSize)
+	}
+	return nil
+}
+
+func (config *ClientConfig) withDefaults() (ClientConfig, error) {
+	c := *cmp.Or(config, &ClientConfig{})
+	c.Credits = cmp.Or(c.Credits, defaultCredits)
+	c.InlineSize = cmp.Or(c.InlineSize, defaultInlineSize)
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 10*time.Second)
+	c.ReconnectTimeout = cmp.Or(c.ReconnectTimeout, time.Minute)
+	c.CancelGrace = cmp.Or(c.CancelGrace, 250*time.Millisecond)
+	if c.ConnectTimeout < 0 || c.CancelGrace < 0 {
+		return c, fmt.Errorf("rpcrdma: ConnectTimeout (%v) and CancelGrace (%v) cannot be negative", c.ConnectTimeout, c.CancelGrace)
+	}
+	return c, checkLink(c.Credits, c.InlineSize)
+}
+
+func (config *ServerConfig) withDefaults() (ServerConfig, error) {
+	c := *cmp.Or(config, &ServerConfig{})
+	c.Credits = cmp.Or(c.Credits, defaultCredits)
+	c.InlineSize = cmp.Or(c.InlineSize, defaultInlineSize)
+	c.MaxConnections = cmp.Or(c.MaxConnections, 1024)
+	c.MaxMessage = cmp.Or(c.MaxMessage, 64<<20)
+	c.MaxBuffered = cmp.Or(c.MaxBuffered, 512<<20)
+	c.MaxPinned = cmp.Or(c.MaxPinned, 256<<20)
+	c.StallTimeout = cmp.Or(c.StallTimeout, 30*time.Second)
+	c.IdleTimeout = cmp.Or(c.IdleTimeout, 6*time.Minute)
+	if min(int64(c.MaxConnections), c.MaxBuffered, c.MaxPinned, int64(c.StallTimeout), int64(c.IdleTimeout)) < 0 {
+		return c, fmt.Errorf("rpcrdma: MaxConnections (%d), MaxBuffered (%d), MaxPinned (%d), StallTimeout (%v) and IdleTimeout (%v) cannot be negative",
+			c.MaxConnections, c.MaxBuffered, c.MaxPinned, c.StallTimeout, c.IdleTimeout)
+	}
+	if c.MaxMessage < c.InlineSize || c.MaxMessage > maxMessage {
+		return c, fmt.Errorf("rpcrdma: MaxMessage is %d, and must be from InlineSize (%d) to %d", c.MaxMessage, c.InlineSize, maxMessage)
+	}
+	return c, checkLink(c.Credits, c.InlineSize)
+}

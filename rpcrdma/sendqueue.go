@@ -1,0 +1,108 @@
+package rpcrdma
+
+import "github.com/verbena-rdma/verbena/uverbs"
+
+const (
+	sendDepth = 127
+	// batchSize is the most requests behind one doorbell. With signalEvery and
+	// the most keys of one call, it leaves no run of unsignaled requests that
+	// could fill the queue.
+	batchSize   = 32
+	signalEvery = 16
+	// wantedInline covers a call with no arguments and AUTH_SYS, in the room
+	// that windows need of an mlx5 queue entry anyway.
+	wantedInline = 160
+
+	smallestRing = 32 << 10
+	cacheLine    = 64
+
+	// A send's ID is its number, then the ring's head when it was added.
+	ringPositionBits = 24
+	ringPositionMask = 1<<ringPositionBits - 1
+)
+
+// sendQueue builds requests in batches, and messages in a ring of registered
+// memory. Ring space returns only with a completion: a reply does not prove
+// that the device has finished reading the call.
+type sendQueue struct {
+	ring       []byte // its length is a power of two
+	ringSGE    uverbs.SGE
+	head, tail uint32 // positions in the ring that do not wrap with it
+	maxInline  int
+
+	added, retired uint32 // numbers of requests
+	quiet          int    // requests since the last signaled one
+	signaledHead   uint32
+	signaled       uint32 // the number of the last signaled request
+
+	batch         [batchSize]uverbs.SendWR
+	sges          [batchSize]uverbs.SGE
+	first, length int  // batch[first:length] is not posted yet
+	full          bool // the device's queue took only a part of the batch
+}
+
+// space returns the next n bytes of the ring with a length of zero, or nil if
+// they are still in use. n is at most a quarter of the ring, so that space is
+// sure to return: a request is signaled at least once in each quarter.
+func (q *sendQueue) space(n int) []byte {
+	size := uint32(len(q.ring))
+	head := q.head
+	if at := head & (size - 1); at+uint32(n) > size {
+		head += size - at
+	}
+	if head+uint32(n)-q.tail > size {
+		return nil
+	}
+	at := head & (size - 1)
+	return q.ring[at : at : at+uint32(n)]
+}
+
+// add appends a request to the batch, for the caller to complete.
+func (q *sendQueue) add(op uverbs.Opcode, signal bool) *uverbs.SendWR {
+	request := &q.batch[q.length]
+	q.length++
+	q.added++
+	request.ID = uint64(q.added)<<ringPositionBits | uint64(q.head&ringPositionMask)
+	request.Op, request.Flags = op, 0
+	if q.quiet++; signal || q.quiet >= signalEvery || q.head-q.signaledHead >= uint32(len(q.ring)/4) {
+		request.Flags = uverbs.Signaled
+		q.quiet, q.signaledHead, q.signaled = 0, q.head, q.added
+	}
+	return request
+}
+
+// addMemory appends a request for memory outside the ring.
+func (q *sendQueue) addMemory(op uverbs.Opcode, memory uverbs.SGE, signal bool) *uverbs.SendWR {
+	sges := q.sges[q.length:][:1]
+	sges[0] = memory
+	request := q.add(op, signal)
+	request.SGEs, request.Inline = sges, nil
+	return request
+}
+
+// addRing appends a request for the filled part of what space last returned.
+func (q *sendQueue) addRing(op uverbs.Opcode, filled []byte, signal bool) *uverbs.SendWR {
+	size := uint32(len(q.ring))
+	if at := q.head & (size - 1); at+uint32(cap(filled)) > size {
+		q.head += size - at
+	}
+	at := q.head & (size - 1)
+	q.head += uint32(len(filled)+cacheLine-1) &^ (cacheLine - 1)
+	if op == uverbs.OpRead || len(filled) > q.maxInline {
+		return q.addMemory(op, uverbs.SGE{Addr: q.ringSGE.Addr + uint64(at), Len: uint32(len(filled)), LKey: q.ringSGE.LKey}, signal)
+	}
+	request := q.add(op, signal)
+	request.SGEs, request.Inline = nil, filled
+	return request
+}
+
+// retire notes a completion, which stands for all earlier requests too. One
+// that comes late or twice changes nothing.
+func (q *sendQueue) retire(id uint64) {
+	if number := uint32(id >> ringPositionBits); !q.done(number) {
+		q.retired = number
+		q.tail += (uint32(id) - q.tail) & ringPositionMask
+	}
+}
+
+func (q *sendQueue) done(number uint32) bool { return int32(number-q.retired) <= 0 }

@@ -1,0 +1,195 @@
+package rpcrdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rdmacm"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// Server answers calls over RDMA. It opens none of its memory to clients. It is
+// safe for concurrent use.
+type Server struct {
+	config   ServerConfig
+	handler  oncrpc.Handler
+	listener *rdmacm.Listener
+	// accepting ends with Shutdown or Close.
+	accepting     context.Context
+	stopAccepting context.CancelFunc
+
+	arena        *frwr.Arena
+	buffered     allowance
+	grantedBytes atomic.Int64 // receive buffers for grants above assuredCredits
+
+	domainsMu sync.Mutex
+	domains   map[*uverbs.Device]*sharedDomain
+
+	// mu may be taken before a connection's lock, and never after.
+	mu       sync.Mutex
+	recorder // for refusals, and the counts of connections that have ended
+	conns    map[*conn]struct{}
+	open     int // with those still connecting
+	stopped  bool
+	finished chan struct{} // closed when stopped and nothing is open
+}
+
+// Listen binds to ADDR, ADDR:PORT or :PORT. With no address it takes every RDMA
+// device. Clients are answered once [Server.Serve] runs.
+func Listen(ctx context.Context, address string, handler oncrpc.Handler, config *ServerConfig) (*Server, error) {
+	settings, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	if handler == nil {
+		return nil, errors.New("rpcrdma: Listen needs a handler")
+	}
+	if address, err = withPort(address); err != nil {
+		return nil, err
+	}
+	listener, err := rdmacm.Listen(ctx, address, &settings.CM)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		config: settings, handler: handler, listener: listener, arena: frwr.NewArena(),
+		buffered: allowance{limit: settings.MaxBuffered}, domains: map[*uverbs.Device]*sharedDomain{},
+		recorder: recorder{trace: settings.Trace}, conns: map[*conn]struct{}{}, finished: make(chan struct{}),
+	}
+	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// Addr returns the address that the server listens on.
+func (s *Server) Addr() netip.AddrPort { return s.listener.Addr() }
+
+// Serve accepts connections. After Shutdown or Close it returns
+// [oncrpc.ErrServerClosed]; any other error means that the listener is lost, as
+// when its device was removed.
+func (s *Server) Serve() error {
+	for {
+		cm, err := s.listener.Accept(s.accepting)
+		switch {
+		case err == nil:
+			if err := s.countIn(); err != nil {
+				s.refuse(cm, err)
+			} else {
+				go s.welcome(cm)
+			}
+		case s.accepting.Err() != nil:
+			return oncrpc.ErrServerClosed
+		case errors.Is(err, rdmacm.ErrRequestFailed):
+			s.noteRefusal(netip.AddrPort{}, err)
+		default:
+			return err
+		}
+	}
+}
+
+func (s *Server) countIn() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.stopped:
+		return oncrpc.ErrServerClosed
+	case s.open >= s.config.MaxConnections:
+		return fmt.Errorf("the server has its MaxConnections of %d", s.config.MaxConnections)
+	}
+	s.open++
+	return nil
+}
+
+// countOut takes over the counts of a connection that has ended, if there is one.
+func (s *Server) countOut(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c != nil {
+		delete(s.conns, c)
+		c.addCountsTo(&s.counts)
+	}
+	s.open--
+	s.finishIfEmpty()
+}
+
+func (c *conn) addCountsTo(total *counts) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	total.add(&c.counts)
+}
+
+func (s *Server) finishIfEmpty() {
+	if s.stopped && s.open == 0 {
+		_ = s.arena.Close()
+		close(s.finished)
+	}
+}
+
+func (s *Server) noteRefusal(peer netip.AddrPort, cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.peer = peer
+	s.note(Refused, 0, 0, 0, cause)
+}
+
+func (s *Server) refuse(cm *rdmacm.Conn, cause error) {
+	s.noteRefusal(cm.RemoteAddr(), cause)
+	// Either may fail because the peer has gone, which is just as good.
+	_ = cm.Reject(nil)
+	_ = cm.Close()
+}
+
+// stop closes the listener, and applies end to each connection.
+func (s *Server) stop(end func(*conn)) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.stopped {
+		s.stopped = true
+		s.stopAccepting()
+		err = s.listener.Close()
+		s.finishIfEmpty()
+	}
+	for c := range s.conns {
+		c.mu.Lock()
+		end(c)
+		c.mu.Unlock()
+	}
+	return err
+}
+
+// Shutdown stops accepting, lets the calls in progress finish and their replies
+// arrive, and closes each connection when it has none. If ctx ends first it
+// returns ctx's error, and Close ends what is left.
+func (s *Server) Shutdown(ctx context.Context) error {
+	err := s.stop((*conn).beginDrain)
+	select {
+	case <-s.finished:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close ends every connection at once, and frees their resources. It ends the
+// context of the handlers that still run, and does not wait for them.
+func (s *Server) Close() error {
+	err := s.stop(func(c *conn) { c.fail(oncrpc.ErrServerClosed) })
+	<-s.finished
+	return err
+}
+
+// Stats returns the counters of all connections, past and present.
+func (s *Server) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	total := s.counts
+	for c := range s.conns {
+		c.addCountsTo(&total)
+	}
+	return total.stats()
+}

@@ -1,0 +1,200 @@
+// Package copier is the work of nfscp: it copies a file or a tree between NFS
+// servers, this machine and streams.
+package copier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/verbena-rdma/verbena/nfs4"
+)
+
+// Observer follows a copy. Its methods are called from many goroutines.
+type Observer interface {
+	// Begin gives the number of bytes to come, or -1 if that is unknown.
+	Begin(size int64)
+	// Moved counts bytes. It counts back when a file starts again.
+	Moved(bytes int64)
+	// Copied counts a file that has its name.
+	Copied()
+	// Problem reports a failure that Run does not return.
+	Problem(err error)
+}
+
+// Job is one copy. Every field must be set.
+type Job struct {
+	Source, Dest Location
+	Recursive    bool
+	Umask        fs.FileMode
+	Stdin        io.Reader
+	Stdout       io.Writer
+	Dial         func(ctx context.Context, address string) (*nfs4.Client, error)
+	Observer     Observer
+}
+
+// ErrInterrupted is the outcome of a job whose context ended.
+var ErrInterrupted = errors.New("interrupted; no file was left half written under its name")
+
+// run is the state of a running job.
+type run struct {
+	*Job
+	ctx      context.Context
+	abort    context.CancelCauseFunc
+	from, to volume
+	cleanups []func() error
+}
+
+// Run makes the copy.
+func (j *Job) Run(ctx context.Context) error {
+	r := &run{Job: j}
+	r.ctx, r.abort = context.WithCancelCause(ctx)
+	defer r.abort(nil)
+	err := r.copy()
+	for _, cleanup := range r.cleanups {
+		_ = cleanup() // all that matters is committed by now
+	}
+	if err != nil && ctx.Err() != nil {
+		r.reportLeftover(err)
+		return ErrInterrupted
+	}
+	return err
+}
+
+func (r *run) reportLeftover(err error) {
+	if errors.As(err, new(*nfs4.LeftoverError)) {
+		r.Observer.Problem(err)
+	}
+}
+
+func (r *run) connect(l Location) (volume, error) {
+	if l.address == "" {
+		return machine{}, nil
+	}
+	client, err := r.Dial(r.ctx, l.address)
+	if err != nil {
+		return nil, err
+	}
+	r.cleanups = append(r.cleanups, client.Close)
+	return remote{client.FS(r.ctx), label("nfs://" + l.address + "/")}, nil
+}
+
+func (r *run) copy() (err error) {
+	if r.from, err = r.connect(r.Source); err != nil {
+		return err
+	}
+	if r.Source.isStream() {
+		return r.copyFile(content{label: "standard input", open: func() (io.ReadCloser, error) { return stream{ctx: r.ctx, r: r.Stdin}, nil }}, nil)
+	}
+	source := r.from.file(r.Source.path)
+	info, err := r.from.stat(r.Source.path)
+	switch {
+	case err != nil:
+		return source.label.blame(err)
+	case info.IsDir() && !r.Recursive:
+		return source.label.blame(errors.New("is a directory; add -r to copy it"))
+	case info.IsDir() && r.Dest.isStream():
+		return source.label.blame(errors.New("is a directory, which cannot go to standard output"))
+	case info.IsDir():
+		return r.copyTree(info)
+	case info.Mode().IsRegular():
+		return r.copyFile(source, info)
+	case r.Source.address != "":
+		return source.label.blame(errSpecial)
+	}
+	source.open = func() (io.ReadCloser, error) {
+		file, err := r.openStream(r.Source.path, os.O_RDONLY)
+		return stream{ctx: r.ctx, r: file}, err
+	}
+	return r.copyFile(source, nil)
+}
+
+// openStream opens a local pipe or device, which may wait for its other end.
+func (r *run) openStream(path string, flag int) (*os.File, error) {
+	file, err := abandonable(r.ctx, func() (*os.File, error) { return os.OpenFile(path, flag, 0) })
+	if err == nil {
+		r.cleanups = append(r.cleanups, file.Close)
+	}
+	return file, err
+}
+
+// copyFile copies the one file of a job. A stream has no info.
+func (r *run) copyFile(source content, info fs.FileInfo) error {
+	size, perm := int64(-1), fs.FileMode(0o666)
+	if info != nil {
+		size, perm = info.Size(), info.Mode().Perm()
+	}
+	m := &meter{ctx: r.ctx, source: source, observer: r.Observer}
+	if r.Dest.isStream() {
+		return r.pour(m, size, r.Stdout, "standard output")
+	}
+	existing, err := r.findDest()
+	dest := label(r.Dest.text)
+	switch isDir := existing != nil && existing.IsDir(); {
+	case err != nil:
+		return err
+	case isDir && r.Source.isStream():
+		return dest.blame(errors.New("is a directory, and standard input has no name to get there; add one"))
+	case !isDir && r.Dest.wantsDirectory():
+		return dest.blame(errors.New("there is no such directory; make it, or leave out the last slash to name a file"))
+	case !isDir && existing != nil && !existing.Mode().IsRegular() && r.Dest.address == "":
+		// A rename would put a file in the place of /dev/null.
+		file, err := r.openStream(r.Dest.path, os.O_WRONLY)
+		if err != nil {
+			return dest.blame(err)
+		}
+		if err := r.pour(m, size, file, dest); err != nil || existing.Mode().Type() != fs.ModeDevice {
+			return err
+		}
+		return dest.blame(file.Sync())
+	}
+	return r.inDest(existing, func(dir directory, name string) error {
+		r.Observer.Begin(size)
+		return r.putFile(target{directory: dir}, name, perm, m)
+	})
+}
+
+func (r *run) pour(m *meter, size int64, w io.Writer, dest label) error {
+	r.Observer.Begin(size)
+	err := m.writeTo(stream{ctx: r.ctx, w: w}, dest)
+	if err == nil {
+		r.Observer.Copied()
+	}
+	return err
+}
+
+// findDest connects to the destination and returns what it is, or nil.
+func (r *run) findDest() (info fs.FileInfo, err error) {
+	if r.to, err = r.connect(r.Dest); err != nil {
+		return nil, err
+	}
+	if info, err = r.to.stat(r.Dest.path); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil //nolint:nilnil // that is no failure here
+	}
+	return info, r.to.label(r.Dest.path).blame(err)
+}
+
+// inDest runs act with the directory and the name that the copy gets.
+func (r *run) inDest(existing fs.FileInfo, act func(dir directory, name string) error) (err error) {
+	parent, name := r.Dest.path, r.Source.base()
+	if existing == nil || !existing.IsDir() {
+		if parent, name, err = r.to.split(r.Dest.path); err != nil {
+			return r.to.label(r.Dest.path).blame(err)
+		}
+	}
+	dir, err := r.to.directory(parent)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; make the directory first", bare(err))
+	}
+	if err != nil {
+		return r.to.label(parent).blame(err)
+	}
+	defer dir.close()
+	if err := act(dir, name); err != nil {
+		return err
+	}
+	return dir.label(".").blame(dir.sync())
+}

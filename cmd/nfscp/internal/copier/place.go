@@ -1,0 +1,104 @@
+package copier
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/nfs4"
+)
+
+// volume is this machine or a server. It takes the paths that the user typed, and
+// follows their symbolic links.
+type volume interface {
+	stat(path string) (fs.FileInfo, error)
+	file(path string) content
+	directory(path string) (directory, error)
+	// split returns the directory and name of what path leads to, which need not exist.
+	split(path string) (dir, name string, err error)
+	label(path string) label
+}
+
+// directory takes single names, which may come from a server, and never leaves
+// itself through them.
+type directory interface {
+	Lstat(name string) (fs.FileInfo, error)
+	ReadLink(name string) (string, error)
+	Mkdir(name string, perm fs.FileMode) error
+	Symlink(target, name string) error
+	Rename(from, to string) error
+	Remove(name string) error
+
+	entries() ([]fs.DirEntry, error)
+	enter(name string) (directory, error)
+	file(name string) content
+	// put makes a file appear whole and committed, or not at all.
+	put(name string, perm fs.FileMode, source *meter) error
+	chmod(perm fs.FileMode) error
+	// sync commits the directory's names.
+	sync() error
+	close()
+	label(name string) label
+}
+
+// content is the bytes of a source. The destination picks the way that suits it.
+type content struct {
+	label label
+	open  func() (io.ReadCloser, error)
+	// writeTo, if set, is faster than reading.
+	writeTo func(io.Writer) error
+}
+
+// label is a file's name as the user would write it.
+type label string
+
+func (l label) child(name string) label {
+	if name == "." {
+		return l
+	}
+	return label(strings.TrimSuffix(string(l), "/") + "/" + name)
+}
+
+// fileError is a failure with the full name of its file.
+type fileError struct {
+	label label
+	err   error
+}
+
+func (e *fileError) Error() string { return string(e.label) + ": " + e.err.Error() }
+func (e *fileError) Unwrap() error { return e.err }
+
+// blame puts the label on err, in place of a partial or temporary name, unless the
+// other side of the copy has taken the blame.
+func (l label) blame(err error) error {
+	if err == nil || errors.As(err, new(*fileError)) {
+		return err
+	}
+	return &fileError{l, bare(err)}
+}
+
+func bare(err error) error {
+	switch e := err.(type) { //nolint:errorlint // it peels off only the outer layers
+	case *fs.PathError:
+		return bare(e.Err)
+	case *os.LinkError:
+		return bare(e.Err)
+	case *nfs4.LeftoverError:
+		return &nfs4.LeftoverError{Name: e.Name, Err: bare(e.Err)}
+	}
+	return err
+}
+
+func temporaryName() string { return ".verbena-" + rand.Text() }
+
+func sameFile(a, b fs.FileInfo) bool {
+	first, remote := a.Sys().(nfs4.Inode)
+	second, alsoRemote := b.Sys().(nfs4.Inode)
+	if remote && alsoRemote {
+		return first.Number != 0 && first.Number == second.Number && first.FileSystem == second.FileSystem
+	}
+	return os.SameFile(a, b)
+}

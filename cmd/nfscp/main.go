@@ -1,0 +1,101 @@
+// Nfscp copies files and trees to and from an NFSv4.1 server, over RDMA or TCP,
+// with no mount and no root.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/cmd/nfscp/internal/copier"
+	"github.com/verbena-rdma/verbena/internal/cli"
+	"github.com/verbena-rdma/verbena/nfs4"
+)
+
+const help = `Copy a file or a tree to or from an NFSv4.1 server, over RDMA, with no mount.
+
+SOURCE and DEST are each nfs://HOST[:PORT]/PATH, a local path, or - for standard
+input or output. PATH starts at the server's NFSv4 root, and is taken as it is
+written, with no %-escapes. If DEST is a directory, the copy goes into it.
+
+Each file appears under its name whole and committed to disk, or not at all.`
+
+const examples = `  nfscp disk.img nfs://storage/images/
+  nfscp -r nfs://192.0.2.1/datasets/speech .
+  tar c src | nfscp --tcp - nfs://storage/backups/src.tar`
+
+type settings struct {
+	nfs       nfs4.Config
+	block     cli.Size
+	timeout   cli.Duration
+	recursive bool
+	quiet     bool
+}
+
+func main() {
+	ignoreBrokenPipes()
+	cli.Main(newCommand())
+}
+
+func newCommand() *cobra.Command {
+	s := settings{block: nfs4.DefaultBlockSize, timeout: cli.Duration(time.Minute)}
+	cmd := &cobra.Command{
+		Use: "nfscp [flags] SOURCE DEST", Long: help, Example: examples, Version: cli.Version(), Args: cli.Args(2, 2),
+		RunE: func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0], args[1]) },
+		// A file may be called "completion", so that is a flag here.
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVarP(&s.recursive, "recursive", "r", false, "copy a directory and all below it")
+	flags.BoolVarP(&s.quiet, "quiet", "q", false, "show no progress")
+	flags.BoolVar(&s.nfs.TCP, "tcp", false, "use TCP, on port 2049, instead of RDMA, on port 20049")
+	flags.IntVar(&s.nfs.Depth, "depth", nfs4.DefaultDepth, "reads or writes in flight")
+	flags.Var(&s.block, "block", "size of each read or write, if the server allows it")
+	flags.Var(&s.timeout, "timeout", "give up when the server answers nothing for this long; 0 means never")
+	flags.BoolVar(&s.nfs.ReservedPort, "reserved-port", os.Geteuid() == 0,
+		"with --tcp, connect from a port below 1024, as exports demand unless marked insecure; on for root")
+	addRDMAFlags(cmd, &s.nfs)
+	addCompletionFlag(cmd)
+	return cmd
+}
+
+func (s *settings) run(cmd *cobra.Command, source, dest string) (err error) {
+	switch {
+	case s.nfs.Depth < 1 || s.nfs.Depth > nfs4.MaxDepth:
+		return cli.Usagef("--depth must be from 1 to %d", nfs4.MaxDepth)
+	case s.block < nfs4.MinBlockSize || s.block > nfs4.MaxBlockSize:
+		return cli.Usagef("--block must be from %v to %v", cli.Size(nfs4.MinBlockSize), cli.Size(nfs4.MaxBlockSize))
+	}
+	job := copier.Job{Recursive: s.recursive, Umask: umask(), Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout()}
+	if job.Source, err = copier.ParseLocation(source); err != nil {
+		return cli.Usagef("%w", err)
+	}
+	if job.Dest, err = copier.ParseLocation(dest); err != nil {
+		return cli.Usagef("%w", err)
+	}
+	// A bar would garble a file that goes to the same terminal.
+	screen := newScreen(cmd.ErrOrStderr(), !s.quiet && !(dest == "-" && cli.IsTerminal(job.Stdout)))
+	job.Observer = screen
+	s.nfs.BlockSize, s.nfs.Timeout, s.nfs.OnGrace = int(s.block), time.Duration(s.timeout), screen.inGrace
+	job.Dial = s.dial
+	err = job.Run(cmd.Context())
+	screen.end(err == nil)
+	return err
+}
+
+func (s *settings) dial(ctx context.Context, address string) (*nfs4.Client, error) {
+	if s.nfs.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.nfs.Timeout)
+		defer cancel()
+	}
+	client, err := nfs4.Dial(ctx, address, &s.nfs)
+	if err != nil {
+		return nil, fmt.Errorf("%w%s", err, s.advice(err))
+	}
+	return client, nil
+}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/schollz/progressbar/v3"
+
+	"github.com/verbena-rdma/verbena/internal/cli"
+)
+
+// screen shows the problems of a copy and, on a terminal, its progress. It is safe
+// for concurrent use.
+type screen struct {
+	out      io.Writer
+	terminal bool
+	grace    sync.Once
+
+	mu    sync.Mutex
+	bar   *progressbar.ProgressBar
+	start time.Time
+	bytes int64
+	files int
+}
+
+func newScreen(out io.Writer, progress bool) *screen {
+	return &screen{out: out, terminal: progress && cli.IsTerminal(out)}
+}
+
+func (s *screen) Begin(size int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.start = time.Now(); s.terminal && size != 0 {
+		s.bar = progressbar.NewOptions64(size, progressbar.OptionSetWriter(s.out), progressbar.OptionShowBytes(true),
+			progressbar.OptionShowCount(), progressbar.OptionSetWidth(20), progressbar.OptionThrottle(100*time.Millisecond),
+			progressbar.OptionClearOnFinish(), progressbar.OptionSetSpinnerChangeInterval(0))
+	}
+}
+
+func (s *screen) Moved(bytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.bytes += bytes; s.bar != nil {
+		_ = s.bar.Add64(bytes) // a file that has grown overruns the bar, which does no harm
+	}
+}
+
+func (s *screen) Copied() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.files++
+}
+
+func (s *screen) Problem(err error) { s.say("nfscp: " + cli.Line(err)) }
+
+func (s *screen) inGrace() {
+	s.grace.Do(func() { s.say("nfscp: the server has just started; waiting for the end of its grace period") })
+}
+
+func (s *screen) say(line string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.bar != nil {
+		_ = s.bar.Clear()
+	}
+	_, _ = fmt.Fprintln(s.out, line)
+}
+
+func (s *screen) end(succeeded bool) {
+	if s.bar != nil {
+		_ = s.bar.Clear()
+	}
+	if elapsed := time.Since(s.start); succeeded && s.terminal {
+		s.say(fmt.Sprintf("%s, %s in %v, %s/s", english.Plural(s.files, "file", ""), humanize.Bytes(uint64(s.bytes)),
+			elapsed.Round(time.Millisecond), humanize.Bytes(uint64(float64(s.bytes)/elapsed.Seconds()))))
+	}
+}

@@ -1,0 +1,127 @@
+package nfs4
+
+import (
+	"bytes"
+	"context"
+	"sync"
+
+	"github.com/verbena-rdma/verbena/oncrpc"
+)
+
+// nfs_cb_opnum4.
+const (
+	cbGetAttr         opcode = 3
+	cbRecall          opcode = 4
+	cbRecallAny       opcode = 8
+	cbRecallSlot      opcode = 10
+	cbSequence        opcode = 11
+	cbNotifyDeviceID  opcode = 14
+	maxCallbackTagLen        = 256
+)
+
+// callbackChannel is small enough for callbacks to travel inline over RDMA.
+var callbackChannel = channel{maxRequest: 2048, maxReply: 2048, maxCachedReply: 1024, maxOps: 2, slots: 1}
+
+// callbackSlot is the one slot of the back channel. No callback changes anything
+// here, so a repeated one needs no cache to get the same answer.
+type callbackSlot struct {
+	mu       sync.Mutex
+	session  *session
+	sequence uint32
+}
+
+// serveCallback answers the server. The client holds no delegations or layouts,
+// so there is little to say, but a server that gets no answer marks it as faulty.
+func (c *Client) serveCallback(_ context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
+	switch {
+	case request.Program != callbackProgram:
+		return oncrpc.ErrProgramUnavailable
+	case request.Procedure == procNull:
+		return nil
+	case request.Procedure != procCompound:
+		return oncrpc.ErrProcedureUnavailable
+	}
+	d := &request.Args
+	tag, minor := d.Opaque(), d.Uint32()
+	d.Uint32() // the identifier, which only NFSv4.0 uses
+	ops := d.Uint32()
+	if len(tag) > maxCallbackTagLen {
+		return oncrpc.ErrGarbageArgs
+	}
+	var (
+		status  Status
+		done    uint32
+		results oncrpc.Encoder
+	)
+	if minor != minorVersion {
+		status = statusMinorVersion
+	}
+	for ; done < ops && status == 0 && d.Err() == nil; done++ {
+		var body oncrpc.Encoder
+		code := opcode(d.Uint32())
+		if status = c.runCallback(code, done, d, &body); status == statusOpIllegal {
+			code = opIllegal
+		}
+		results.Uint32(uint32(code))
+		results.Uint32(uint32(status))
+		results.FixedOpaque(body.Bytes())
+	}
+	reply.Uint32(uint32(status))
+	reply.Opaque(tag)
+	reply.Uint32(done)
+	reply.FixedOpaque(results.Bytes())
+	return nil
+}
+
+func (c *Client) runCallback(code opcode, position uint32, d *oncrpc.Decoder, result *oncrpc.Encoder) Status {
+	switch {
+	case code < cbGetAttr || code > cbNotifyDeviceID:
+		return statusOpIllegal
+	case code == cbSequence && position == 0:
+		return c.callbacks.sequenceResult(c.session.Load(), d, result)
+	case code == cbSequence:
+		return statusSequencePos
+	case position == 0:
+		return statusOpNotInSession
+	case position >= callbackChannel.maxOps:
+		return statusTooManyOps
+	case code == cbGetAttr || code == cbRecall:
+		return statusBadHandle // a delegation that came unasked has been returned
+	case code == cbRecallAny:
+		d.Uint32()
+		d.FixedOpaque(4 * d.Count(4))
+		return 0
+	case code == cbRecallSlot:
+		d.Uint32() // a server that insists refuses a slot, and gets a new session
+		return 0
+	}
+	return statusNotSupp
+}
+
+func (b *callbackSlot) sequenceResult(s *session, d *oncrpc.Decoder, result *oncrpc.Encoder) Status {
+	id, sequence, slotID := d.FixedOpaque(sessionIDLen), d.Uint32(), d.Uint32()
+	d.Uint64() // the highest slot, and whether to cache
+	for range d.Count(sessionIDLen + 4) {
+		d.FixedOpaque(sessionIDLen)
+		d.FixedOpaque(8 * d.Count(8)) // calls that this one refers to
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.session != s {
+		b.session, b.sequence = s, 0
+	}
+	switch {
+	case s == nil || !bytes.Equal(id, s.id[:]):
+		return statusBadSession
+	case slotID != 0:
+		return statusBadSlot
+	case sequence != b.sequence && sequence != b.sequence+1:
+		return statusMisordered
+	}
+	b.sequence = sequence
+	result.FixedOpaque(id)
+	result.Uint32(sequence)
+	result.Uint32(slotID)
+	result.Uint64(0) // the highest slot, and the highest wanted
+	return 0
+}

@@ -1,0 +1,215 @@
+package nfs4
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"path"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+// File is an open file or directory. It is safe for concurrent use; calls that
+// use the file's position take turns.
+//
+// What is written is visible to other clients at once, and safe from a crash of
+// the server only when [File.Sync] or [File.Close] has succeeded.
+type File struct {
+	fs     *FS
+	name   string
+	flag   int
+	access uint32
+	owner  uint64
+
+	handle            handle
+	clientID          uint64 // under which state is valid
+	state, delegation stateID
+	stateless         atomic.Bool // the server has forgotten state
+	closed            atomic.Bool
+	pending           pendingWrites
+
+	position sync.Mutex
+	offset   int64
+	listing  *listing // nil unless it is a directory
+}
+
+var _ interface {
+	fs.ReadDirFile
+	io.ReadWriteSeeker
+	io.ReaderAt
+	io.WriterAt
+	io.ReaderFrom
+	io.WriterTo
+} = (*File)(nil)
+
+// Name returns the name that the file was opened with.
+func (f *File) Name() string { return f.name }
+
+func (f *File) fail(op string, err error) error {
+	if err == io.EOF { //nolint:errorlint // readers must return it bare
+		return err
+	}
+	return pathError(op, f.name, err)
+}
+
+// allows reports why the file cannot be read or written at offset.
+func (f *File) allows(access uint32, offset int64, size int) error {
+	switch {
+	case f.closed.Load():
+		return fs.ErrClosed
+	case f.listing != nil:
+		return syscall.EISDIR
+	case f.access&access == 0:
+		return fmt.Errorf("the file was not opened for that: %w", syscall.EBADF)
+	case offset < 0 || offset > math.MaxInt64-int64(size):
+		return fmt.Errorf("%w: the offset %d is out of range", fs.ErrInvalid, offset)
+	}
+	return nil
+}
+
+// stateIn returns the state ID that stands for the file in a session.
+func (f *File) stateIn(s *session) stateID {
+	if s.clientID != f.clientID || f.stateless.Load() {
+		return stateID{}
+	}
+	return f.state
+}
+
+// do makes a call on the file, and again without its state if that is lost.
+func (f *File) do(ctx context.Context, k kind, encode, decode func(*compound)) error {
+	try := func() error {
+		return f.fs.client.do(ctx, k, func(q *compound) {
+			q.walk(place{from: f.handle})
+			encode(q)
+		}, func(q *compound) {
+			q.result(opPutFH)
+			decode(q)
+		})
+	}
+	err := try()
+	if stateLost(err) {
+		f.stateless.Store(true)
+		return try()
+	}
+	return err
+}
+
+// Stat describes the file as it is now.
+func (f *File) Stat() (fs.FileInfo, error) {
+	info, err := f.stat()
+	if err != nil {
+		return nil, f.fail("stat", err)
+	}
+	info.name = path.Base(f.name)
+	return &info, nil
+}
+
+func (f *File) stat() (attributes, error) {
+	if f.closed.Load() {
+		return attributes{}, fs.ErrClosed
+	}
+	_, info, err := f.fs.lookup(place{from: f.handle})
+	return info, err
+}
+
+// Seek sets the position for Read, Write, WriteTo and ReadFrom.
+func (f *File) Seek(offset int64, whence int) (int64, error) {
+	f.position.Lock()
+	defer f.position.Unlock()
+	switch whence {
+	case io.SeekStart:
+	case io.SeekCurrent:
+		offset += f.offset
+	case io.SeekEnd:
+		info, err := f.stat()
+		if err != nil {
+			return 0, f.fail("seek", err)
+		}
+		offset += info.size
+	default:
+		return 0, f.fail("seek", fs.ErrInvalid)
+	}
+	if f.listing != nil && offset == 0 && whence == io.SeekStart && !f.closed.Load() {
+		*f.listing = listing{}
+	} else if err := f.allows(f.access, offset, 0); err != nil {
+		return 0, f.fail("seek", err)
+	}
+	f.offset = offset
+	return offset, nil
+}
+
+// Truncate sets the size of the file.
+func (f *File) Truncate(size int64) error { return f.fail("truncate", f.truncate(size)) }
+
+func (f *File) truncate(size int64) error {
+	if err := f.allows(accessWrite, size, 0); err != nil {
+		return err
+	}
+	return f.do(f.fs.ctx, once,
+		func(q *compound) { q.setAttr(f.stateIn(q.session), change{mask: attrSize, size: size}) },
+		func(q *compound) { q.result(opSetAttr) })
+}
+
+// Sync has the server commit what was written to its disk. It fails with
+// [ErrWriteLost] if the server lost any of it.
+func (f *File) Sync() error {
+	if f.closed.Load() {
+		return f.fail("sync", fs.ErrClosed)
+	}
+	return f.fail("sync", f.flush(f.fs.ctx, false))
+}
+
+// Close is [File.Sync], and then frees the file on the server. If the context has
+// ended, it still takes a moment to try.
+func (f *File) Close() error {
+	if f.closed.Swap(true) {
+		return f.fail("close", fs.ErrClosed)
+	}
+	ctx, stop := linger(f.fs.ctx)
+	defer stop()
+	return f.fail("close", f.flush(ctx, f.listing == nil))
+}
+
+// flush commits any writes, and closes the file in the same call if asked to. Only
+// the commit can fail: a server that did not close the file does so with the lease.
+func (f *File) flush(ctx context.Context, closing bool) error {
+	mark, dirty := f.pending.mark()
+	var err error
+	if dirty || closing {
+		closes := false
+		err = f.do(ctx, repeatable, func(q *compound) {
+			if dirty {
+				q.commit()
+			}
+			state := f.stateIn(q.session)
+			if closes = closing && state != (stateID{}); closes {
+				q.close(state)
+			}
+		}, func(q *compound) {
+			if dirty && q.result(opCommit) {
+				if verifier := q.Results.Uint64(); q.outcome() == nil {
+					f.pending.committed(mark, verifier)
+					dirty = false
+				}
+			}
+			if closes {
+				q.result(opClose)
+			}
+		})
+	}
+	if !dirty {
+		return f.pending.failure()
+	}
+	// A server reports a failed write-back only once, so it must not be forgotten.
+	if errors.As(err, new(Status)) {
+		f.pending.fail(err)
+		if closing {
+			_ = f.flush(ctx, true)
+		}
+	}
+	return err
+}

@@ -1,0 +1,70 @@
+package nfs4
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+)
+
+// keepAlive runs for the client's life. It renews the lease when no other call
+// has, gives the server its way to call back after a reconnect, and enforces
+// [Config.Timeout].
+func (c *Client) keepAlive(lease time.Duration) {
+	interval, timeout := lease/4, c.config.Timeout
+	if timeout > 0 {
+		interval = max(min(interval, timeout/4), time.Millisecond)
+	}
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for lastHeard, rebind := time.Now(), c.rebind; ; {
+		select {
+		case <-c.life.Done():
+			return
+		case <-rebind:
+			rebind = nil // once a tick is enough for a server that keeps asking
+			c.bindBackChannel(interval)
+			continue
+		case <-ticker.C:
+			rebind = c.rebind
+		}
+		if !c.heard.Load() {
+			// The renewal gets its time even if this process was stopped meanwhile.
+			c.renew(max(timeout-time.Since(lastHeard), timeout/2))
+		}
+		if c.heard.Swap(false) {
+			lastHeard = time.Now()
+		} else if timeout > 0 && time.Since(lastHeard) >= timeout && c.life.Err() == nil {
+			c.end(fmt.Errorf("the server has not answered for %v: %w", timeout, os.ErrDeadlineExceeded))
+			_ = c.rpc.Close()
+			return
+		}
+	}
+}
+
+// renew makes an empty call, within limit unless that is zero. A failure shows as
+// silence, and the next real call reports it.
+func (c *Client) renew(limit time.Duration) {
+	ctx := c.life
+	if limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	_ = c.do(ctx, repeatable, func(*compound) {}, func(*compound) {})
+}
+
+// bindBackChannel offers the present connection for callbacks. If that fails the
+// server asks again.
+func (c *Client) bindBackChannel(limit time.Duration) {
+	ctx, cancel := context.WithTimeout(c.life, limit)
+	defer cancel()
+	q := newCompound()
+	defer q.free()
+	q.begin(c.credential)
+	e := q.op(opBindConn)
+	e.FixedOpaque(c.session.Load().id[:])
+	e.Uint32(bindForeOrBoth)
+	e.Bool(false) // no step up to RDMA mode: a connection has its mode from the start
+	c.send(ctx, q)
+}

@@ -60,6 +60,7 @@ type QP struct {
 	// Guarded by mu.
 	state QPState // as last set; the device moves to StateError by itself
 	local *localEnd
+	bell  doorbell
 }
 
 // CreateQP makes a queue pair in StateReset. Connect it with Init and Connect,
@@ -180,26 +181,3 @@ func (qp *QP) Config() QPConfig { return qp.config }
 // the buffers that were posted, and no completion of the queue pair is left to
 // poll. Close the windows that are bound through it first.
 func (qp *QP) Close() error { return qp.close() }
-
-// qpKernel is a QP's commands for a provider whose device is the kernel.
-type qpKernel QP
-
-func (k *qpKernel) Doorbell() error {
-	return k.do("post send", func() error {
-		request := abi.IbUverbsPostSend{QpHandle: k.handle, WqeSize: uint32(len(abi.Bytes(&abi.IbUverbsSendWr{})))}
-		var response abi.IbUverbsPostSendResp
-		return k.device.invoke(abi.IB_USER_VERBS_CMD_POST_SEND, abi.Bytes(&request), abi.Bytes(&response))
-	})
-}
-
-func (k *qpKernel) Flush() {
-	qp := (*QP)(k)
-	// A queue pair that takes no commands has nothing left to flush.
-	_ = qp.do("flush", func() error {
-		attr, err := qp.query()
-		if err != nil || attr.State != StateError {
-			return err
-		}
-		return qp.modify(QPAttr{State: StateError}, AttrState)
-	})
-}

@@ -37,7 +37,7 @@ type pace struct {
 
 var (
 	cardPace     = pace{least: 20 * time.Microsecond, most: 200 * time.Microsecond, share: 10 * time.Microsecond}
-	softwarePace = pace{least: 100 * time.Microsecond, most: 2 * time.Millisecond, share: 500 * time.Microsecond, yieldThread: true}
+	softwarePace = pace{least: 100 * time.Microsecond, most: 2 * time.Millisecond, share: 250 * time.Microsecond, yieldThread: true}
 )
 
 const (

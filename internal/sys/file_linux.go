@@ -12,7 +12,8 @@ import (
 // hostFile is a descriptor in Go's netpoller.
 type hostFile struct {
 	*os.File
-	raw syscall.RawConn
+	raw    syscall.RawConn
+	reader reader
 
 	// open keeps fd from being closed, and its number reused, under a command.
 	// RawConn.Control does the same but allocates, and rxe's doorbell is one.

@@ -1,0 +1,223 @@
+package rdmatest
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/guest"
+)
+
+// prepareGuest is called by the first test that needs the guest, so a run with
+// no such test needs no QEMU.
+var prepareGuest = sync.OnceValues(func() (*guest.Machine, error) {
+	config := guest.Settings()
+	config.NFS = process.nfs
+	return guest.Prepare(context.Background(), config, os.Stderr)
+})
+
+// runBothPasses runs the binary on the host, and then in the guest for the
+// tests that asked for it.
+func runBothPasses(ctx context.Context, executable string) (int, error) {
+	begin := time.Now()
+	ctx, signals, stop := guest.Interruptible(ctx)
+	defer stop()
+	out := newMerger(os.Stdout, flagValue("v"))
+	status, err := hostPass(ctx, executable, out, signals)
+	finished := out.endPass()
+	if err != nil || len(out.wanted) == 0 {
+		out.finish(status == 0)
+		return status, err
+	}
+	if !finished || status != 0 && flagValue("failfast") == "true" {
+		out.abandon("SKIP")
+		out.finish(false)
+		return max(status, 1), nil
+	}
+
+	out.beginGuest()
+	guestStatus, err := guestPass(ctx, out, signals, time.Since(begin))
+	out.endPass()
+	if missed := out.unclaimed(); err == nil && guestStatus == 0 && len(missed) > 0 {
+		err = fmt.Errorf("the guest never reached %s; a test must have the same name on each run", strings.Join(missed, ", "))
+	}
+	if err != nil {
+		out.print("rdmatest: " + err.Error() + "\n")
+		guestStatus = 1
+	}
+	out.abandon("FAIL")
+	status = max(status, guestStatus)
+	out.finish(status == 0)
+	return status, nil
+}
+
+func hostPass(ctx context.Context, executable string, out *merger, signals <-chan os.Signal) (int, error) {
+	cmd := exec.CommandContext(ctx, executable, os.Args[1:]...)
+	cmd.Env = append(os.Environ(), passVariable+"="+process.shared)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, out, out
+	cmd.WaitDelay = 5 * time.Second // for the output of children that outlive it
+	if err := cmd.Start(); err != nil {
+		return 1, err
+	}
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		select {
+		case signal := <-signals:
+			_ = cmd.Process.Signal(signal)
+		case <-done:
+		}
+	}()
+	err := cmd.Wait()
+	if status := cmd.ProcessState.ExitCode(); status >= 0 {
+		return status, nil
+	}
+	return 1, err
+}
+
+// flagsFile holds the flags that differ in the guest. The list of tests can be
+// longer than a command line.
+const flagsFile = "flags.json"
+
+// hangGrace is how long after its timeout a guest may take to print its stacks.
+const hangGrace = 30 * time.Second
+
+func guestPass(ctx context.Context, out *merger, signals <-chan os.Signal, spent time.Duration) (int, error) {
+	machine, err := prepareGuest()
+	if err != nil {
+		return 0, err
+	}
+	var tests, benchmarks []string
+	for name := range out.wanted {
+		if isBenchmark(name) {
+			benchmarks = append(benchmarks, name)
+		} else {
+			tests = append(tests, name)
+		}
+	}
+	flags := map[string]string{"run": selecting(tests, flagValue("run")), "bench": ""}
+	if len(benchmarks) > 0 {
+		flags["bench"] = selecting(benchmarks, flagValue("bench"))
+	}
+	if timeout, _ := time.ParseDuration(flagValue("timeout")); timeout > 0 {
+		left := max(timeout-spent, time.Second).Round(time.Second)
+		flags["timeout"] = left.String()
+		// The testing package does not time benchmarks.
+		if len(benchmarks) == 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, left+hangGrace, errors.New("the guest hung past the test's timeout"))
+			defer cancel()
+		}
+	}
+	collect, err := redirectOutputs(flags)
+	if err != nil {
+		return 0, err
+	}
+	encoded, err := json.Marshal(flags)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(process.shared, flagsFile), encoded, 0o644)
+	}
+	if err != nil {
+		return 0, err
+	}
+	status, err := machine.Run(ctx, guest.Job{
+		Args: os.Args[1:], Env: []string{passVariable + "=" + guest.Shared},
+		Shared: process.shared, Stdout: out, Stderr: out, Signals: signals,
+	})
+	return status, errors.Join(err, collect())
+}
+
+func enterGuest() error {
+	encoded, err := os.ReadFile(filepath.Join(guest.Shared, flagsFile))
+	if err != nil {
+		return err
+	}
+	var flags map[string]string
+	if err := json.Unmarshal(encoded, &flags); err != nil {
+		return err
+	}
+	for name, value := range flags {
+		if err := flag.Set("test."+name, value); err != nil {
+			return err
+		}
+	}
+	// One stream keeps the two in order, as it does under go test.
+	os.Stderr = os.Stdout
+	return guest.Setup(context.Background(), process.nfs)
+}
+
+// outputs says what becomes of each file that the guest's pass writes.
+var outputs = map[string]func(path string, data []byte) error{
+	// The guest starts from the host's counters, so its profile has both.
+	"coverprofile": func(path string, data []byte) error { return os.WriteFile(path, data, 0o644) },
+	"testlogfile":  appendLog,
+	"cpuprofile":   beside, "memprofile": beside, "blockprofile": beside, "mutexprofile": beside, "trace": beside,
+}
+
+func beside(path string, data []byte) error { return os.WriteFile(path+".guest", data, 0o644) }
+
+// appendLog lets go test's cache know of the files that the guest's tests read.
+func appendLog(path string, data []byte) error {
+	log, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	_, entries, _ := bytes.Cut(data, []byte("\n"))
+	return os.WriteFile(path, append(log, entries...), 0o644)
+}
+
+// redirectOutputs points the guest's output flags at the shared folder, and
+// returns the function that brings the files back.
+func redirectOutputs(flags map[string]string) (collect func() error, err error) {
+	const counters = "gocoverdir"
+	flags["outputdir"] = ""
+	for name := range outputs {
+		if flagValue(name) != "" {
+			flags[name] = guest.Shared + "/" + name
+		}
+	}
+	hostCounters, sharedCounters := flagValue(counters), filepath.Join(process.shared, counters)
+	if hostCounters != "" {
+		flags[counters] = guest.Shared + "/" + counters
+		err = copyNewFiles(hostCounters, sharedCounters)
+	}
+	return func() (err error) {
+		for name, keep := range outputs {
+			data, missing := os.ReadFile(filepath.Join(process.shared, name))
+			if missing != nil {
+				continue
+			}
+			path := flagValue(name)
+			if !filepath.IsAbs(path) {
+				path = filepath.Join(flagValue("outputdir"), path)
+			}
+			err = errors.Join(err, keep(path, data))
+		}
+		if hostCounters != "" {
+			err = errors.Join(err, copyNewFiles(sharedCounters, hostCounters))
+		}
+		return err
+	}, err
+}
+
+func copyNewFiles(from, to string) error {
+	entries, err := os.ReadDir(from)
+	err = errors.Join(err, os.MkdirAll(to, 0o755))
+	for _, entry := range entries {
+		target := filepath.Join(to, entry.Name())
+		if _, missing := os.Stat(target); missing != nil && entry.Type().IsRegular() {
+			data, readErr := os.ReadFile(filepath.Join(from, entry.Name()))
+			err = errors.Join(err, readErr, os.WriteFile(target, data, 0o644))
+		}
+	}
+	return err
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/hostport"
 	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
 // farewell bounds each step of tidying up on a server after the caller has left.
@@ -78,7 +79,7 @@ func newClient(config *Config) (*Client, error) {
 }
 
 func (c *Client) dial(ctx context.Context, address string) (oncrpc.Client, error) {
-	port := uint16(defaultRDMAPort)
+	port := uint16(rpcrdma.DefaultPort)
 	if c.config.TCP {
 		port = defaultTCPPort
 	}
@@ -88,13 +89,19 @@ func (c *Client) dial(ctx context.Context, address string) (oncrpc.Client, error
 		return nil, err
 	case host == "":
 		return nil, fmt.Errorf("the address %q names no host", address)
-	case !c.config.TCP:
-		return c.dialRDMA(ctx, hostport.Join(host, port))
 	}
-	return oncrpc.DialTCP(ctx, hostport.Join(host, port), &oncrpc.TCPConfig{
-		ReservedPort: c.config.ReservedPort, Callbacks: oncrpc.HandlerFunc(c.serveCallback), ReconnectTimeout: c.config.Timeout,
-	})
+	address, callbacks := hostport.Join(host, port), oncrpc.HandlerFunc(c.serveCallback)
+	if c.config.TCP {
+		return oncrpc.DialTCP(ctx, address, &oncrpc.TCPConfig{ReservedPort: c.config.ReservedPort, Callbacks: callbacks, ReconnectTimeout: c.config.Timeout})
+	}
+	rdma := c.config.RDMA
+	rdma.Callbacks, rdma.ReconnectTimeout = callbacks, cmp.Or(rdma.ReconnectTimeout, c.config.Timeout)
+	return rpcrdma.Dial(ctx, address, &rdma)
 }
+
+// Transport returns the connection, a [*rpcrdma.Client] or an [*oncrpc.TCPClient],
+// for its addresses and counters. It still belongs to the client.
+func (c *Client) Transport() oncrpc.Client { return c.rpc }
 
 // start begins the session and learns the server's root and limits.
 func (c *Client) start(ctx context.Context) error {

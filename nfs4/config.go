@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
 // Defaults and limits of a [Config].
@@ -30,7 +31,7 @@ type Config struct {
 	// ReservedPort is [oncrpc.TCPConfig.ReservedPort]. RDMA needs none.
 	ReservedPort bool
 	// RDMA holds the settings of the RDMA connection, except for its Callbacks.
-	RDMA rdmaConfig
+	RDMA rpcrdma.ClientConfig
 	// Credential says who makes the calls. By default that is this process's
 	// effective user and group, and its first 16 other groups.
 	Credential *oncrpc.SysCredential
@@ -40,8 +41,9 @@ type Config struct {
 	BlockSize int
 	// Timeout, if set, is how long the server may answer nothing at all before the
 	// client gives up for good: all its calls then fail, and later ones too. A slow
-	// call does not count while the server answers others. Without it, contexts
-	// bound the calls, and the client never stops trying to reach the server.
+	// call does not count while the server answers others. Without it a call
+	// waits for a silent server until its context ends, and for one that cannot be
+	// reached for a minute; later calls try again.
 	Timeout time.Duration
 	// OnGrace, if set, is called when a call begins to wait for the end of the
 	// server's grace period, which is often 90 seconds. It must not block.

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/cmd/nfscp/internal/copier"
+	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/cli"
 	"github.com/verbena-rdma/verbena/nfs4"
 )
@@ -26,6 +28,8 @@ Each file appears under its name whole and committed to disk, or not at all.`
 const examples = `  nfscp disk.img nfs://storage/images/
   nfscp -r nfs://192.0.2.1/datasets/speech .
   tar c src | nfscp --tcp - nfs://storage/backups/src.tar`
+
+const never = 100 * 365 * 24 * time.Hour
 
 type settings struct {
 	nfs       nfs4.Config
@@ -58,7 +62,8 @@ func newCommand() *cobra.Command {
 	flags.Var(&s.timeout, "timeout", "give up when the server answers nothing for this long; 0 means never")
 	flags.BoolVar(&s.nfs.ReservedPort, "reserved-port", os.Geteuid() == 0,
 		"with --tcp, connect from a port below 1024, as exports demand unless marked insecure; on for root")
-	addRDMAFlags(cmd, &s.nfs)
+	flags.Uint8Var(&s.nfs.RDMA.CM.TOS, "tos", 0, "IP traffic `class` (DSCP times 4), as a lossless RoCE fabric needs")
+	cli.Choice(cmd, &s.nfs.RDMA.Strategy, "register", "how buffers are opened to the server", frwr.Auto, frwr.Windows, frwr.PerCall)
 	addCompletionFlag(cmd)
 	return cmd
 }
@@ -69,6 +74,8 @@ func (s *settings) run(cmd *cobra.Command, source, dest string) (err error) {
 		return cli.Usagef("--depth must be from 1 to %d", nfs4.MaxDepth)
 	case s.block < nfs4.MinBlockSize || s.block > nfs4.MaxBlockSize:
 		return cli.Usagef("--block must be from %v to %v", cli.Size(nfs4.MinBlockSize), cli.Size(nfs4.MaxBlockSize))
+	case s.nfs.TCP && (cmd.Flags().Changed("tos") || cmd.Flags().Changed("register")):
+		return cli.Usagef("--tos and --register are for RDMA, not for --tcp")
 	}
 	job := copier.Job{Recursive: s.recursive, Umask: umask(), Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout()}
 	if job.Source, err = copier.ParseLocation(source); err != nil {
@@ -80,7 +87,7 @@ func (s *settings) run(cmd *cobra.Command, source, dest string) (err error) {
 	// A bar would garble a file that goes to the same terminal.
 	screen := newScreen(cmd.ErrOrStderr(), !s.quiet && !(dest == "-" && cli.IsTerminal(job.Stdout)))
 	job.Observer = screen
-	s.nfs.BlockSize, s.nfs.Timeout, s.nfs.OnGrace = int(s.block), time.Duration(s.timeout), screen.inGrace
+	s.nfs.BlockSize, s.nfs.Timeout, s.nfs.OnGrace = int(s.block), cmp.Or(time.Duration(s.timeout), never), screen.inGrace
 	job.Dial = s.dial
 	err = job.Run(cmd.Context())
 	screen.end(err == nil)
@@ -88,11 +95,8 @@ func (s *settings) run(cmd *cobra.Command, source, dest string) (err error) {
 }
 
 func (s *settings) dial(ctx context.Context, address string) (*nfs4.Client, error) {
-	if s.nfs.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, s.nfs.Timeout)
-		defer cancel()
-	}
+	ctx, cancel := context.WithTimeout(ctx, s.nfs.Timeout)
+	defer cancel()
 	client, err := nfs4.Dial(ctx, address, &s.nfs)
 	if err != nil {
 		return nil, fmt.Errorf("%w%s", err, s.advice(err))

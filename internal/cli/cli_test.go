@@ -49,26 +49,30 @@ func TestText(t *testing.T) {
 	}
 }
 
+type lowerDay time.Weekday
+
+func (d lowerDay) String() string { return strings.ToLower(time.Weekday(d).String()) }
+
 func TestRunPrintsOneLine(t *testing.T) {
 	for _, test := range []struct {
 		args   string
 		status int
 		want   string
 	}{
-		{"--colour RED", ExitFailure, "tool: first; second\n"},
-		{"--colour pink", ExitUsage, "choose one of blue, red (see tool --help)\n"},
+		{"--day FRIDAY", ExitFailure, "tool: first; second\n"},
+		{"--day soon", ExitUsage, "choose one of sunday, friday (see tool --help)\n"},
 		{"extra", ExitUsage, `unexpected argument "extra"`},
 		{"", 0, ""},
 	} {
-		var red bool
+		var day lowerDay
 		var printed strings.Builder
 		root := &cobra.Command{Use: "tool", Args: Args(0, 0), RunE: func(*cobra.Command, []string) error {
-			if red {
+			if day == lowerDay(time.Friday) {
 				return errors.Join(errors.New("first"), errors.New("second"))
 			}
 			return nil
 		}}
-		Choice(root, &red, "colour", "", Option[bool]{"blue", false}, Option[bool]{"red", true})
+		Choice(root, &day, "day", "", lowerDay(time.Sunday), lowerDay(time.Friday))
 		root.SetArgs(strings.Fields(test.args))
 		root.SetErr(&printed)
 		status := Run(t.Context(), root)

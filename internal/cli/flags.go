@@ -39,32 +39,26 @@ func (d Duration) String() string {
 	return time.Duration(d).String()
 }
 
-// Option is one word that a Choice flag takes, and what it stands for.
-type Option[T comparable] struct {
-	Name  string
-	Value T
-}
-
-// Choice adds a flag that takes one of the options' names in any letter case,
-// and completes them in the shell.
-func Choice[T comparable](cmd *cobra.Command, target *T, name, usage string, options ...Option[T]) {
-	flag := &choice[T]{target: target}
-	for _, option := range options {
-		flag.names, flag.values = append(flag.names, option.Name), append(flag.values, option.Value)
+// Choice adds a flag that takes the name of one of values, in any letter case,
+// and completes the names in the shell.
+func Choice[T fmt.Stringer](cmd *cobra.Command, target *T, name, usage string, values ...T) {
+	flag := &choice[T]{target: target, values: values}
+	for _, value := range values {
+		flag.names = append(flag.names, value.String())
 	}
-	cmd.Flags().Var(flag, name, usage)
+	cmd.Flags().Var(flag, name, usage+": "+strings.Join(flag.names, ", "))
 	// This fails only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(flag.names, cobra.ShellCompDirectiveNoFileComp))
 }
 
-type choice[T comparable] struct {
+type choice[T fmt.Stringer] struct {
 	target *T
 	names  []string
 	values []T
 }
 
-func (c *choice[T]) Type() string   { return strings.Join(c.names, "|") }
-func (c *choice[T]) String() string { return c.names[slices.Index(c.values, *c.target)] }
+func (*choice[T]) Type() string     { return "word" }
+func (c *choice[T]) String() string { return (*c.target).String() }
 
 func (c *choice[T]) Set(text string) error {
 	i := slices.Index(c.names, strings.ToLower(strings.TrimSpace(text)))

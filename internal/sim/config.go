@@ -1,0 +1,97 @@
+// Package sim is a simulated ConnectX adapter with the kernel that drives it.
+//
+// A [Kernel] stands in for the operating system below the system-call seam, so
+// the whole stack runs on it unchanged, with no root and no device. It checks
+// commands as Linux 6.12 does, reads mlx5 queue entries and writes mlx5
+// completions. Where a card would let a mistake pass by luck, it records a
+// [Violation].
+//
+// By default a request runs inside its doorbell, on the goroutine that posted
+// it. [Kernel.Pause] and [Kernel.Step] give the order to a test instead, and
+// [Kernel.Inject], [Kernel.FailSyscall] and [Kernel.OnCMEvent] make things go wrong.
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/sys"
+)
+
+// Config is the shape of a simulated host. The zero value has one RoCE adapter.
+type Config struct {
+	// Devices are the adapters. The nth, from 1, has the addresses 192.0.2.n
+	// and 2001:db8::n, and the first also 127.0.0.1 and ::1.
+	Devices []DeviceConfig
+	// LockLimit is RLIMIT_MEMLOCK in bytes. Zero is unlimited, and NoLocking is a limit of zero.
+	LockLimit int64
+	// PageSize is a power of two. It is never less than the host's.
+	PageSize int
+	// Privileged allows ports below 1024, and controlled Q_Keys.
+	Privileged bool
+	// CMError is what opening rdma_cm fails with: ENOENT if its module is not loaded.
+	CMError error
+	// NoRDMA leaves out the whole subsystem, netlink family included.
+	NoRDMA bool
+	// ForeignRings allows rings in memory that did not come from MapAnonymous.
+	ForeignRings bool
+}
+
+// NoLocking is the LockLimit of a process that may pin nothing.
+const NoLocking = -1
+
+// DeviceConfig is the shape of one adapter. The zero value is a ConnectX-5 on RoCE.
+type DeviceConfig struct {
+	// Name defaults to mlx5_0, mlx5_1 and so on.
+	Name       string
+	InfiniBand bool
+	// NoWriteCombining leaves out BlueFlame, as in many virtual machines.
+	NoWriteCombining bool
+	NoWindows        bool
+	// CQEVersion0 makes completions name their queue pair by number alone.
+	CQEVersion0 bool
+	// UARs is how many UAR pages one context may allocate. The default is 256.
+	UARs int
+	// DriverID and ABI, if not zero, replace those of mlx5.
+	DriverID uint32
+	ABI      uint64
+	// OpenError is what opening the device node fails with, such as EACCES.
+	OpenError error
+}
+
+// The limits of a ConnectX-5.
+const (
+	maxQueueEntries = 1 << 15
+	maxSendEntry    = 1024
+	maxReceiveEntry = 512
+	maxSGEs         = 30
+	maxCQEntries    = 1 << 22
+	maxQPs          = 1 << 18
+	maxKeys         = 1 << 24
+	maxReadDepth    = 16
+	maxMessage      = 1 << 30
+	defaultUARs     = 256
+)
+
+func (c *Config) withDefaults() Config {
+	var full Config
+	if c != nil {
+		full = *c
+	}
+	full.PageSize = max(ceilPowerOfTwo(full.PageSize), os.Getpagesize())
+	full.LockLimit = max(cmp.Or(full.LockLimit, sys.Unlimited), 0)
+	if full.Devices == nil {
+		full.Devices = make([]DeviceConfig, 1)
+	}
+	return full
+}
+
+func (c DeviceConfig) withDefaults(position int) DeviceConfig {
+	c.Name = cmp.Or(c.Name, fmt.Sprintf("mlx5_%d", position))
+	c.UARs = cmp.Or(c.UARs, defaultUARs)
+	c.DriverID = cmp.Or(c.DriverID, abi.RDMA_DRIVER_MLX5)
+	c.ABI = cmp.Or(c.ABI, abi.MLX5_IB_UVERBS_ABI_VERSION)
+	return c
+}

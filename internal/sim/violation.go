@@ -1,0 +1,102 @@
+package sim
+
+import "fmt"
+
+// Rule names something that correct software never does.
+type Rule uint8
+
+// Rules that a user of verbs can break. A test may do so on purpose.
+const (
+	// ReceiverNotReady is a message that found no receive posted.
+	ReceiverNotReady Rule = iota + 1
+	// DoubleInvalidation is the invalidation of a window that is not bound.
+	DoubleInvalidation
+	// BadInvalidation names a stale key, a region, or another queue pair's window.
+	BadInvalidation
+	// BadBind names a stale key, a bound window, or memory that may not be bound.
+	BadBind
+	// LocalProtection is a local buffer outside its key or its rights.
+	LocalProtection
+	// RemoteProtection is a remote access outside its key or its rights.
+	RemoteProtection
+	// BadLength is a message that does not fit its receive or its path.
+	BadLength
+	// BadAtomic is an atomic operation that is not on eight aligned bytes.
+	BadAtomic
+	// ReadDepth is more concurrent reads than the two sides agreed on.
+	ReadDepth
+	// UnfencedRead is a request that needs an earlier read's end, and has no fence.
+	UnfencedRead
+	// CQOverrun is a completion for a full queue.
+	CQOverrun
+	// WindowOutlived is a region or queue pair destroyed under a bound window.
+	// A ConnectX allows it, and rxe does not.
+	WindowOutlived
+)
+
+// Rules that only a provider can break. Close reports these.
+const (
+	// MalformedEntry is a queue entry that the adapter cannot parse.
+	MalformedEntry Rule = firstProviderRule + iota
+	// UnfencedUMR is a request that follows a bind or invalidation with no fence.
+	UnfencedUMR
+	// BadDoorbell is a register write that disagrees with the ring or its record.
+	BadDoorbell
+	// StaleArm is an arming that would lose a wake-up.
+	StaleArm
+	// QueueOverrun is an entry written over one that has not completed.
+	QueueOverrun
+	// WrongState is a send posted before the queue pair is ready.
+	WrongState
+	// BadPlacement is a ring or record that is misaligned, uninitialised, in the
+	// Go heap, or unmapped while the adapter uses it.
+	BadPlacement
+
+	firstProviderRule = 64
+)
+
+var ruleNames = map[Rule]string{
+	ReceiverNotReady: "receiver not ready", DoubleInvalidation: "double invalidation",
+	BadInvalidation: "bad invalidation", BadBind: "bad bind", LocalProtection: "local protection",
+	RemoteProtection: "remote protection", BadLength: "bad length", BadAtomic: "bad atomic",
+	ReadDepth: "read depth", UnfencedRead: "unfenced read", CQOverrun: "CQ overrun",
+	WindowOutlived: "window outlived", MalformedEntry: "malformed entry", UnfencedUMR: "unfenced UMR",
+	BadDoorbell: "bad doorbell", StaleArm: "stale arm", QueueOverrun: "queue overrun",
+	WrongState: "wrong state", BadPlacement: "bad placement",
+}
+
+func (r Rule) String() string { return ruleNames[r] }
+
+// Violation is one breach of a Rule.
+type Violation struct {
+	Rule Rule
+	// QP is the queue pair that posted the request, or zero.
+	QP     uint32
+	Detail string
+}
+
+func (v Violation) Error() string {
+	if v.QP == 0 {
+		return fmt.Sprintf("%v: %s", v.Rule, v.Detail)
+	}
+	return fmt.Sprintf("%v on QP %#x: %s", v.Rule, v.QP, v.Detail)
+}
+
+// maxViolations of each Rule are kept, so a long run's memory stays flat.
+const maxViolations = 64
+
+func (k *Kernel) violate(rule Rule, qp uint32, format string, args ...any) {
+	if k.violated[rule]++; k.violated[rule] <= maxViolations {
+		k.violations = append(k.violations, Violation{rule, qp, fmt.Sprintf(format, args...)})
+	}
+}
+
+// Violations returns the breaches since the last call, oldest first.
+func (k *Kernel) Violations() []Violation {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	taken := k.violations
+	k.violations = nil
+	clear(k.violated)
+	return taken
+}

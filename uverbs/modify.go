@@ -50,11 +50,22 @@ func (qp *QP) modify(attr QPAttr, mask QPAttrMask) error {
 		return qp.explain(&attr, mask, err)
 	}
 	if moves {
-		qp.state = attr.State
-		if qp.setGates(nil); qp.state == StateReset {
-			qp.rings.Reset()
-			qp.local = nil
-		}
+		return qp.moved(attr.State)
+	}
+	return nil
+}
+
+func (qp *QP) moved(to QPState) error {
+	from := qp.state
+	qp.state = to
+	qp.setGates(nil)
+	switch {
+	case to == StateReset:
+		qp.rings.Reset()
+		qp.local = nil
+	case from == StateSQD && to == StateRTS && qp.device.isSoftware():
+		// rxe would leave the sends that it held back until the next post.
+		return (*qpKernel)(qp).ring()
 	}
 	return nil
 }

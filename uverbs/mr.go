@@ -90,7 +90,7 @@ func (mr *MR) Addr() uint64 { return address(mr.bytes) }
 func (mr *MR) Bytes() []byte { return mr.bytes }
 
 // SGE names a part of the region for a request. If the part lies outside the
-// region, the request fails with StatusLocalProtection.
+// region, the request completes with an error.
 func (mr *MR) SGE(part []byte) SGE {
 	// A length that does not fit must be refused by the post, not cut short.
 	return SGE{Addr: address(part), Len: uint32(min(uint64(len(part)), math.MaxUint32)), LKey: mr.lkey}

@@ -26,24 +26,24 @@ type doorbell struct {
 
 const commandWord = 4
 
-func (k *qpKernel) Doorbell() error {
-	return k.do("post send", func() error {
-		b := &k.bell
-		b.command.header = abi.IbUverbsCmdHdr{
-			Command: abi.IB_USER_VERBS_CMD_POST_SEND,
-			InWords: uint16(unsafe.Sizeof(b.command) / commandWord), OutWords: uint16(unsafe.Sizeof(b.response) / commandWord),
+func (k *qpKernel) Doorbell() error { return k.do("post send", k.ring) }
+
+func (k *qpKernel) ring() error {
+	b := &k.bell
+	b.command.header = abi.IbUverbsCmdHdr{
+		Command: abi.IB_USER_VERBS_CMD_POST_SEND,
+		InWords: uint16(unsafe.Sizeof(b.command) / commandWord), OutWords: uint16(unsafe.Sizeof(b.response) / commandWord),
+	}
+	b.command.request = abi.IbUverbsPostSend{
+		Response: address(abi.Bytes(&b.response)), QpHandle: k.handle, WqeSize: uint32(unsafe.Sizeof(abi.IbUverbsSendWr{})),
+	}
+	if !b.writeRefused {
+		if err := k.device.file.Write(abi.Bytes(&b.command)); err == nil || !errors.Is(err, syscall.EACCES) {
+			return err
 		}
-		b.command.request = abi.IbUverbsPostSend{
-			Response: address(abi.Bytes(&b.response)), QpHandle: k.handle, WqeSize: uint32(unsafe.Sizeof(abi.IbUverbsSendWr{})),
-		}
-		if !b.writeRefused {
-			if err := k.device.file.Write(abi.Bytes(&b.command)); err == nil || !errors.Is(err, syscall.EACCES) {
-				return err
-			}
-			b.writeRefused = true
-		}
-		return k.device.invoke(abi.IB_USER_VERBS_CMD_POST_SEND, abi.Bytes(&b.command.request), abi.Bytes(&b.response))
-	})
+		b.writeRefused = true
+	}
+	return k.device.invoke(abi.IB_USER_VERBS_CMD_POST_SEND, abi.Bytes(&b.command.request), abi.Bytes(&b.response))
 }
 
 func (k *qpKernel) Flush() {

@@ -116,19 +116,25 @@ func (s *spinner) pause() {
 	}
 }
 
-// learn follows a wait that ended with a completion.
-func (s *spinner) learn() {
+// end follows a wait that ended with a completion.
+func (s *spinner) end() {
+	took := s.elapsed
+	if s.missed {
+		took = time.Since(epoch) - s.start
+	}
+	s.learn(took)
+}
+
+func (s *spinner) learn(took time.Duration) {
 	switch {
 	case s.budget == 0:
 	case !s.missed:
 		s.misses = 0
-		s.typical += (s.elapsed - s.typical) / memory
+		s.typical += (took - s.typical) / memory
+	case took < s.most:
+		// A longer spin would have caught this one.
+		s.typical = max(s.typical, took/2)
 	default:
-		// A longer spin would have caught this one, unless the queue was idle.
-		if took := time.Since(epoch) - s.start; took < s.most {
-			s.typical = max(s.typical, took/2)
-		} else {
-			s.typical -= s.typical / memory
-		}
+		s.typical -= s.typical / memory
 	}
 }

@@ -29,7 +29,7 @@ func (cq *CQ) Wait(ctx context.Context, into []Completion) (int, error) {
 	cq.spinner.begin()
 	n, err := cq.await(ctx, into)
 	if n > 0 {
-		cq.spinner.learn()
+		cq.spinner.end()
 	}
 	cq.waiting = false
 	return n, err

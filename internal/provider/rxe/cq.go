@@ -61,7 +61,7 @@ func (cq *completionQueue) Poll(into []work.Completion) (int, error) {
 	for i := range into[:n] {
 		decode(&into[i], cq.entry(i))
 		if into[i].Status != work.Success {
-			cq.context.noteFailure(into[i].QPNum)
+			cq.noteFailure(&into[i])
 		}
 	}
 	cq.consume(n)

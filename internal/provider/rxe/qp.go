@@ -21,6 +21,7 @@ type queuePair struct {
 	// rxe flushes receives only on its way into the error state, where a card
 	// also flushes later ones. While mayHaveFailed is set, we ask for that.
 	mayHaveFailed atomic.Bool
+	cause         cause
 }
 
 func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (provider.QP, error) {
@@ -59,18 +60,10 @@ func (qp *queuePair) PostRecv(requests []work.RecvWR) (int, error) {
 	return n, err
 }
 
-// noteFailure flushes what was posted between a failure and the news of it.
-func (c *context) noteFailure(qpNum uint32) {
-	if found, ok := c.qps.Load(qpNum); ok {
-		if qp := found.(*queuePair); qp.spec.SRQ == nil && !qp.mayHaveFailed.Swap(true) {
-			qp.spec.Kernel.Flush()
-		}
-	}
-}
-
 // Reset leaves the indices alone: the kernel has consumed what was posted.
 func (qp *queuePair) Reset() {
 	qp.mayHaveFailed.Store(false)
+	qp.cause = cause{}
 	for _, cq := range qp.forgetCompletions() {
 		cq.dropGone()
 	}

@@ -1,0 +1,78 @@
+package uverbs_test
+
+import (
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/rdmatest"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+func TestLockedMemoryLimitOfARealKernel(t *testing.T) {
+	const limit = 1 << 20
+	rdmatest.Unprivileged(t, limit, func(t *testing.T, on *rdmatest.Device) {
+		r := newRig(t, on)
+		a, b := r.pair(uverbs.QPConfig{})
+		r.lacksLockedMemory(errorOf(a.pd.Register(make([]byte, limit), uverbs.LocalWrite)), limit, limit)
+		a.deliver(b, 1, 0)
+	})
+}
+
+func TestRegisteringMappedMemory(t *testing.T) {
+	r := newRig(t, rdmatest.Real(t))
+	pd := must(r.device.AllocPD())
+	readOnly := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
+	r.refused(errorOf(pd.Register(readOnly, uverbs.LocalWrite)), unix.EFAULT, "read-only")
+	r.ok(must(pd.Register(readOnly, uverbs.RemoteRead)).Close())
+	r.ok(unix.Munmap(readOnly))
+}
+
+// The kernel refuses write(2) on a device that was opened under other credentials.
+func TestVerbsAfterChangingCredentials(t *testing.T) {
+	r := newRig(t, rdmatest.Guest(t))
+	a, b := r.pair(uverbs.QPConfig{})
+	t.Run("as nobody", func(t *testing.T) {
+		// The thread stays locked, so it ends with this goroutine.
+		runtime.LockOSThread()
+		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, rdmatest.Nobody, rdmatest.Nobody, rdmatest.Nobody); errno != 0 {
+			t.Fatal(errno)
+		}
+		r.T = t
+		a.deliver(b, 1, 0)
+		b.succeeds(1, uverbs.OpRecv)
+		r.ok(errorOf(a.pd.Register(a.memory, 0)))
+	})
+}
+
+func TestStartingProgramsDuringTransfers(t *testing.T) {
+	r := newRig(t, rdmatest.Real(t))
+	a, b := r.pair(uverbs.QPConfig{})
+	var child sync.WaitGroup
+	defer child.Wait()
+	done := make(chan struct{})
+	child.Go(func() {
+		defer close(done)
+		for range 5 {
+			if open, err := exec.Command("ls", "-l", "/proc/self/fd").Output(); err != nil || strings.Contains(string(open), "infiniband") {
+				t.Errorf("a child has these open: %s, error %v", open, err)
+			}
+		}
+	})
+	for turn := byte(0); ; turn++ {
+		// A page that a fork had made copy-on-write would part from the device's here.
+		a.memory[0] = turn
+		a.run(b.aim(uverbs.SendWR{Op: uverbs.OpWrite, SGEs: a.span(0, 100)}, 0), uverbs.OpWrite)
+		r.same(b.memory[:100], a.memory[:100])
+		select {
+		case <-done:
+			return
+		default:
+		}
+	}
+}

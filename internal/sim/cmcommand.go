@@ -16,6 +16,9 @@ type cmCommand struct {
 }
 
 // reply writes a response, of which the caller must have room for the first least bytes.
+// Inlined, its copy to a bare address crashes the compiler of Go 1.26.
+//
+//go:noinline
 func (c *cmCommand) reply(address uint64, response []byte, least uintptr) error {
 	switch {
 	case c.room < int(least):

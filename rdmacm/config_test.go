@@ -1,0 +1,26 @@
+package rdmacm
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+)
+
+func TestAckTimeoutRoundsUp(t *testing.T) {
+	for timeout, want := range map[time.Duration]uint8{
+		1: 1, 8192: 1, 8193: 2, ackTimeoutUnit << 14: 14, ackTimeoutUnit<<14 + 1: 15, maxAckTimeout: 30,
+	} {
+		if got := (&Config{AckTimeout: timeout}).ackTimeoutCode(); got != want {
+			t.Errorf("%v has code %d; want %d", timeout, got, want)
+		}
+	}
+}
+
+func TestSockaddrRoundTrips(t *testing.T) {
+	for _, text := range []string{"192.0.2.1:20049", "[2001:db8::1]:1", "[fe80::1%7]:65535", "[::]:0"} {
+		address := netip.MustParseAddrPort(text)
+		if raw, err := toSockaddr(address); err != nil || fromSockaddr(raw) != address {
+			t.Errorf("%v came back as %v, %v", address, fromSockaddr(raw), err)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/rdmatest"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+func TestBadInput(t *testing.T) {
+	rdmatest.Simulated(t)
+	for _, test := range []struct {
+		address string
+		config  Config
+		want    string
+	}{
+		{"192.0.2.1", Config{}, "HOST:PORT"},
+		{":7", Config{}, "HOST:PORT"},
+		{"192.0.2.1:x", Config{}, "0 to 65535"},
+		{"[fe80::1]:7", Config{}, "needs its interface"},
+		{"[fe80::1%absent0]:7", Config{}, `interface "absent0"`},
+		{"not..valid:7", Config{}, "cannot find host"},
+		{"192.0.2.1:7", Config{RNRRetries: 7}, "1 to 6"},
+		{"192.0.2.1:7", Config{AckTimeout: -1}, "AckTimeout"},
+		{"192.0.2.1:7", Config{Source: netip.IPv6Loopback()}, "IP version"},
+	} {
+		wantError(t, newSide(t, Params{}).dial(bounded(t), test.address, &test.config)(), nil, test.want)
+	}
+}
+
+func TestErrorsNameCauseAndCure(t *testing.T) {
+	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
+		ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
+		_, err := Listen(ctx, l.Addr().String(), nil)
+		wantError(t, err, syscall.EADDRINUSE, "choose another")
+		_, err = Listen(ctx, "198.51.100.1:0", nil)
+		wantError(t, err, syscall.EADDRNOTAVAIL, "not an address of this host")
+
+		// Nobody takes this request from the listener.
+		err = newSide(t, Params{}).dial(context.Background(), l.Addr().String(), &Config{Timeout: 200 * time.Millisecond})()
+		wantError(t, err, ErrUnreachable, "did not answer", "4791")
+		wantError(t, err, context.DeadlineExceeded)
+
+		check(t, l.Close())
+		wantError(t, newSide(t, Params{}).dial(ctx, l.Addr().String(), nil)(), ErrRefused, "nothing listens", d.Name)
+	})
+}
+
+func TestLocalFailureIsNoRefusal(t *testing.T) {
+	rdmatest.Unprivileged(t, 64<<10, func(t *testing.T, d *rdmatest.Device) {
+		s := newSide(t, Params{})
+		_, err := Dial(bounded(t), listenOn(t, anyPort(d.Addr), nil).Addr().String(), nil, func(c *Conn) (Params, error) {
+			params, err := s.setup(c)
+			if err == nil {
+				_, err = s.pd.Register(make([]byte, 1<<20), uverbs.LocalWrite)
+			}
+			return params, err
+		})
+		wantError(t, err, uverbs.ErrLockedMemory, "64 KiB")
+		if errors.Is(err, ErrRefused) {
+			t.Errorf("%v blames the peer", err)
+		}
+		_, err = Listen(bounded(t), netip.AddrPortFrom(d.Addr, 700).String(), nil)
+		wantError(t, err, syscall.EACCES, "CAP_NET_BIND_SERVICE")
+	})
+}
+
+func TestChannelThatWillNotOpen(t *testing.T) {
+	d := rdmatest.Simulated(t)
+	spy := newSpy(t)
+	for errno, cure := range map[syscall.Errno]string{
+		syscall.ENOENT: "modprobe rdma_ucm", syscall.EACCES: "chmod", syscall.EPERM: "device plugin",
+	} {
+		spy.openError = errno
+		_, err := Listen(bounded(t), anyPort(d.Addr), nil)
+		wantError(t, err, errno, cure, channelPath)
+		device, err := uverbs.Open(d.Name)
+		check(t, err)
+		check(t, device.Close())
+	}
+}
+
+func TestChangedCredentialsAreExplained(t *testing.T) {
+	d := rdmatest.Simulated(t)
+	newSpy(t).intercept(func(uint32) (bool, error) { return true, syscall.EACCES })
+	_, err := Listen(bounded(t), anyPort(d.Addr), nil)
+	wantError(t, err, syscall.EACCES, "drop privileges before")
+}
+
+func TestMisuse(t *testing.T) {
+	d := rdmatest.Simulated(t)
+	ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
+	_, err := Dial(ctx, l.Addr().String(), nil, nil)
+	wantError(t, err, nil, "setup is nil")
+	_, err = Dial(ctx, l.Addr().String(), nil, func(c *Conn) (Params, error) {
+		_, err := c.CreateQP(nil, uverbs.QPConfig{})
+		wantError(t, err, nil, "protection domain")
+		return Params{}, nil
+	})
+	wantError(t, err, errNoQP)
+
+	client, server := connectTo(t, l)
+	wantError(t, client.Accept(ctx, Params{}), errNotRequest)
+	wantError(t, server.Reject(nil), errNotRequest)
+	_, err = client.CreateQP(client.pd, uverbs.QPConfig{})
+	wantError(t, err, nil, "already")
+	wantDelivery(t, client, server)
+
+	check(t, errors.Join(server.Close(), server.Close(), server.Disconnect()))
+	wantError(t, server.Accept(ctx, Params{}), uverbs.ErrClosed)
+	wantEnd(t, client.Conn, ErrDisconnected)
+}
+
+// Whichever command fails, some call reports it, and the leak check finds nothing.
+func TestEachCommandFailsInTurn(t *testing.T) {
+	d := rdmatest.Simulated(t)
+	spy := newSpy(t)
+	for n, struck := 0, true; struck; n++ {
+		left := n
+		spy.intercept(func(command uint32) (bool, error) {
+			switch command {
+			case abi.RDMA_USER_CM_CMD_DESTROY_ID, abi.RDMA_USER_CM_CMD_DISCONNECT, abi.RDMA_USER_CM_CMD_REJECT:
+				return false, nil
+			}
+			left--
+			return left == -1, syscall.ENOMEM
+		})
+		err := connectOnce(t, d.Addr)
+		if struck = left < 0; struck {
+			wantError(t, err, syscall.ENOMEM)
+		} else {
+			check(t, err)
+		}
+	}
+}
+
+func connectOnce(t *testing.T, ip netip.Addr) error {
+	ctx, cancel := context.WithCancel(bounded(t))
+	defer cancel()
+	l, err := Listen(ctx, anyPort(ip), nil)
+	if err != nil {
+		return err
+	}
+	var client, server side
+	served := background(func() error {
+		err := server.serve(ctx, l)
+		if err != nil {
+			cancel()
+		}
+		return err
+	})
+	if err = client.dial(ctx, l.Addr().String(), &Config{Source: ip, TOS: 4, AckTimeout: time.Second})(); err != nil {
+		cancel()
+	}
+	err = errors.Join(err, served())
+	check(t, errors.Join(client.close(), server.close(), l.Close()))
+	return err
+}

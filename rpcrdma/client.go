@@ -177,6 +177,8 @@ func (cl *Client) redial() {
 			e.dialErr = err
 		}
 		if ctx.Err() != nil {
+			// Or a pause longer than the timeout would keep later calls from trying.
+			cl.backoff.Reset()
 			e.refuseQueue(fmt.Errorf("no new connection within %v: %w", cl.config.ReconnectTimeout, e.dialErr))
 		}
 	}

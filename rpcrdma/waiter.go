@@ -42,7 +42,10 @@ func (c *conn) lead(ctx context.Context, w *waiter) error {
 	c.polled, w.pollingOn = true, c.cq
 	n, err := c.wait(ctx)
 	w.pollingOn = nil
-	err = c.handle(ctx, n, err)
+	// Wait does not look at ctx while other calls keep it supplied.
+	if err = c.handle(ctx, n, err); err == nil && w.ended.len() == 0 {
+		err = ctx.Err()
+	}
 	c.pump()
 	if c.polled = false; c.current != c {
 		c.alertKeeper()

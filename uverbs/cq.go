@@ -73,9 +73,9 @@ func (cq *CQ) build(config CQConfig) (err error) {
 	if cq.sleeper.channel, err = d.kernel.Adopt(int(fd), d.info.Name+" completions"); err != nil {
 		return err
 	}
-	cq.ring, err = d.provider.CreateCQ(depth, func(entries int, in, out []byte) error {
+	cq.ring, err = d.provider.CreateCQ(depth, func(entries int, in, out []byte, own ...ioctl.Attr) error {
 		var granted uint32
-		return cq.created(d.channel.Call(abi.UVERBS_OBJECT_CQ, abi.UVERBS_METHOD_CQ_CREATE,
+		return cq.created(d.channel.Call(abi.UVERBS_OBJECT_CQ, abi.UVERBS_METHOD_CQ_CREATE, append(own,
 			ioctl.NewHandle(abi.UVERBS_ATTR_CREATE_CQ_HANDLE, &cq.handle),
 			ioctl.Uint32(abi.UVERBS_ATTR_CREATE_CQ_CQE, uint32(entries)),
 			ioctl.Const(abi.UVERBS_ATTR_CREATE_CQ_USER_HANDLE, cq.id),
@@ -83,7 +83,7 @@ func (cq *CQ) build(config CQConfig) (err error) {
 			ioctl.Uint32(abi.UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, uint32(config.Vector%max(d.attr.CompletionVectors, 1))),
 			ioctl.FD(abi.UVERBS_ATTR_CREATE_CQ_EVENT_FD, d.eventFile.Fd()),
 			ioctl.Out(abi.UVERBS_ATTR_CREATE_CQ_RESP_CQE, abi.Bytes(&granted)),
-			ioctl.DriverIn(in), ioctl.DriverOut(out)))
+			ioctl.DriverIn(in), ioctl.DriverOut(out))...))
 	})
 	return err
 }

@@ -85,6 +85,15 @@ func CheckSend(wr *work.SendWR, transport Transport, caps *Caps) error {
 	return CheckSGEs(wr.SGEs, caps.SendSGEs)
 }
 
+// CheckDatagram is the rule for a datagram's length, which rxe would drop in
+// silence and an adapter would stop the send queue for.
+func CheckDatagram(length uint64, mtu int) error {
+	if length > uint64(mtu) {
+		return Invalid("a datagram of %d bytes, but the port's MTU is %d", length, mtu)
+	}
+	return nil
+}
+
 // CheckSGEs is the rule for a gather or scatter list.
 func CheckSGEs(list []work.SGE, limit int) error {
 	if len(list) > limit {

@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/ioctl"
 	"github.com/verbena-rdma/verbena/uverbs/work"
 )
 
@@ -54,8 +55,9 @@ type Context interface {
 	Close() error
 }
 
-// CQCommand is CQ_CREATE for a number of entries.
-type CQCommand func(entries int, in, out []byte) error
+// CQCommand is CQ_CREATE for a number of entries, with any attributes that are
+// the driver's own.
+type CQCommand func(entries int, in, out []byte, own ...ioctl.Attr) error
 
 // QPCommand is QP_CREATE. It returns the kernel's answer.
 type QPCommand func(want Caps, in, out []byte) (num uint32, granted Caps, err error)

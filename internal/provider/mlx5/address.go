@@ -36,6 +36,7 @@ const (
 type AH struct {
 	gate    provider.Gate
 	context *context
+	mtu     int
 	vector  [vectorSize]byte
 }
 
@@ -48,7 +49,7 @@ func (c *context) CreateAH(spec provider.AHSpec, create provider.Command) (provi
 	if err := create(nil, abi.Bytes(&response)); err != nil {
 		return nil, err
 	}
-	a := &AH{context: c}
+	a := &AH{context: c, mtu: spec.MTU}
 	v := a.vector[:]
 	label := spec.FlowLabel % (1 << flowLabelBits)
 	flow := uint32(spec.SGIDIndex)<<flowLabelBits | label
@@ -96,6 +97,14 @@ func (q *QP) addressOf(wr *work.SendWR) *AH {
 		return ah
 	}
 	return nil
+}
+
+func lengthOf(wr *work.SendWR) uint64 {
+	length := uint64(len(wr.Inline))
+	for i := range wr.SGEs {
+		length += uint64(wr.SGEs[i].Len)
+	}
+	return length
 }
 
 func (a *AH) write(first *block, to *work.Destination) {

@@ -43,7 +43,7 @@ func (q *QP) writeBody(wr *work.SendWR, kind body, offset uintptr) (segments uin
 		segments = 3
 	case kind == bodyDatagram:
 		ah := q.addressOf(wr)
-		if ah == nil || ah.gate.IsShut() {
+		if ah == nil || ah.gate.IsShut() || lengthOf(wr) > uint64(ah.mtu) {
 			return 0
 		}
 		ah.write(first, wr.To)

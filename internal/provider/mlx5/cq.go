@@ -1,7 +1,6 @@
 package mlx5
 
 import (
-	"fmt"
 	"math"
 	"math/bits"
 	"runtime"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/ioctl"
 )
 
 // maxCQEntries keeps the 24-bit consumer index unambiguous.
@@ -49,10 +49,6 @@ func (c *context) CreateCQ(depth int, create provider.CQCommand) (provider.CQ, e
 	if depth >= maxCQEntries {
 		return nil, tooLarge("Depth", depth, maxCQEntries-1)
 	}
-	uar := c.registers.shared.uar
-	if uar > math.MaxUint16 {
-		return nil, fmt.Errorf("doorbell page %d is beyond 16 bits", uar)
-	}
 	entries := powerOfTwo(max(depth, 1) + 1)
 	memory, err := c.memory.place(entries * cqeSize)
 	if err != nil {
@@ -67,17 +63,17 @@ func (c *context) CreateCQ(depth int, create provider.CQCommand) (provider.CQ, e
 	for i := range entries {
 		memory.ring.Bytes()[i*cqeSize+cqeKindAndOwner] = cqeInvalid << 4
 	}
-	request := abi.Mlx5IbCreateCq{
-		BufAddr:      memory.ringAddress(),
-		DbAddr:       memory.recordAddress(),
-		CqeSize:      cqeSize,
-		Flags:        abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX,
-		UarPageIndex: uint16(uar),
+	request := abi.Mlx5IbCreateCq{BufAddr: memory.ringAddress(), DbAddr: memory.recordAddress(), CqeSize: cqeSize}
+	var wideUAR ioctl.Attr
+	if uar := c.registers.shared.uar; uar <= math.MaxUint16 {
+		request.Flags, request.UarPageIndex = abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX, uint16(uar)
+	} else {
+		wideUAR = ioctl.Uint32(abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX, uar)
 	}
 	var response abi.Mlx5IbCreateCqResp
 	// The kernel adds one and rounds up: asked for all the entries, it would
 	// pin and fill twice the ring.
-	if err := create(entries-1, abi.Bytes(&request), abi.Bytes(&response)); err != nil {
+	if err := create(entries-1, abi.Bytes(&request), abi.Bytes(&response), wideUAR); err != nil {
 		return nil, memory.abandon(err)
 	}
 	cq.num = response.Cqn

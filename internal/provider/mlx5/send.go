@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"cmp"
 	"runtime"
 	"unsafe"
 
@@ -131,7 +132,7 @@ func (q *QP) refusal(wr *work.SendWR) error {
 		return err
 	}
 	if ah := q.addressOf(wr); ah != nil {
-		return ah.gate.Err()
+		return cmp.Or(ah.gate.Err(), provider.CheckDatagram(lengthOf(wr), ah.mtu))
 	}
 	return provider.ErrForeignPath
 }

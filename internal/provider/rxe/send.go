@@ -116,9 +116,8 @@ func (qp *queuePair) address(wqe *abi.RxeSendWqe, to *work.Destination) error {
 	if !ok || ah.context != qp.context {
 		return provider.ErrForeignPath
 	}
-	// rxe would drop the datagram and report success.
-	if int(wqe.Dma.Length) > ah.mtu {
-		return provider.Invalid("a datagram of %d bytes, but the port's MTU is %d", wqe.Dma.Length, ah.mtu)
+	if err := provider.CheckDatagram(uint64(wqe.Dma.Length), ah.mtu); err != nil {
+		return err
 	}
 	ud := wqe.Wr.Wr.Ud()
 	ud.RemoteQpn, ud.RemoteQkey, ud.AhNum = to.QPNum, to.QKey, ah.number

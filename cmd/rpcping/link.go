@@ -1,0 +1,108 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/internal/cli"
+	"github.com/verbena-rdma/verbena/internal/hostport"
+	"github.com/verbena-rdma/verbena/rpcrdma"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+const (
+	rdma = "rdma"
+	tcp  = "tcp"
+)
+
+// linkFlags are those that both ends of a connection have.
+type linkFlags struct {
+	port    uint16
+	tos     uint8
+	polling uverbs.Polling
+	trace   bool
+}
+
+func (f *linkFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Uint16VarP(&f.port, "port", "p", rpcrdma.DefaultPort, "`port`, if the address has none")
+	flags.Uint8Var(&f.tos, "tos", 0, "IP traffic `class` (DSCP times 4), as a lossless RoCE fabric needs")
+	cli.Choice(cmd, &f.polling, "poll", "how to wait for completions", uverbs.Adaptive, uverbs.Spin, uverbs.Sleep)
+	flags.BoolVar(&f.trace, "trace", false, "log every transport event to standard error")
+}
+
+func (f *linkFlags) tracer(w io.Writer) func(rpcrdma.Event) {
+	if !f.trace {
+		return nil
+	}
+	return rpcrdma.SlogTrace(slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug})))
+}
+
+// endpoint is what the arguments [rdma|tcp] [HOST][:PORT] say. Its strings are empty if not given.
+type endpoint struct {
+	transport, host string
+	port            uint16
+}
+
+func (e endpoint) address() string { return hostport.Join(e.host, e.port) }
+
+func (f *linkFlags) parseEndpoint(cmd *cobra.Command, args []string) (e endpoint, err error) {
+	if len(args) > 0 {
+		if word := strings.ToLower(args[0]); word == rdma || word == tcp {
+			e.transport, args = word, args[1:]
+		}
+	}
+	switch len(args) {
+	case 0:
+		e.port = f.port
+	case 1:
+		if e.host, e.port, err = hostport.Split(args[0], f.port); err != nil {
+			return e, cli.Usagef("%w", err)
+		}
+	default:
+		return e, cli.Usagef("%q is neither rdma nor tcp: write %s", args[0], cmd.UseLine())
+	}
+	if cmd.Flags().Changed("port") && e.port != f.port {
+		return e, cli.Usagef("the address has port %d and --port says %d: give only one", e.port, f.port)
+	}
+	if e.transport == tcp {
+		return e, refuse(cmd, "has a meaning only over RDMA", "tos", "poll", "trace", "register")
+	}
+	return e, nil
+}
+
+// refuse complains of the first of the named flags that was given.
+func refuse(cmd *cobra.Command, why string, names ...string) error {
+	for _, name := range names {
+		if cmd.Flags().Changed(name) {
+			return cli.Usagef("--%s %s", name, why)
+		}
+	}
+	return nil
+}
+
+var completeTransport = completeFirst(func() []string { return []string{rdma, tcp} })
+
+// ipFlag takes an IP address, with or without brackets.
+type ipFlag struct{ netip.Addr }
+
+func (*ipFlag) Type() string { return "address" }
+
+func (f *ipFlag) String() string {
+	if !f.IsValid() {
+		return ""
+	}
+	return f.Addr.String()
+}
+
+func (f *ipFlag) Set(text string) (err error) {
+	if f.Addr, err = netip.ParseAddr(strings.Trim(text, "[] ")); err != nil {
+		return errors.New("write an IP address of this host, with no port")
+	}
+	return nil
+}

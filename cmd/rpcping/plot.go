@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/plot"
+)
+
+// withPlot runs measure, and draws its results if --plot asks. A file that
+// cannot be written fails before the run, and an old one survives a run with no results.
+func (p *pinger) withPlot(measure func() error) error {
+	if p.plot == "" {
+		return measure()
+	}
+	_, missing := os.Lstat(p.plot)
+	file, err := os.OpenFile(p.plot, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return fmt.Errorf("%w; give --plot a file that can be written", err)
+	}
+	failure := cmp.Or(file.Close(), measure())
+	switch {
+	case p.total().Calls > 0:
+		err = os.WriteFile(p.plot, p.figure().SVG(), 0o666)
+	case missing != nil:
+		err = os.Remove(p.plot)
+	}
+	return errors.Join(failure, err)
+}
+
+func (p *pinger) figure() *plot.Figure {
+	figure := &plot.Figure{Title: p.describeCalls(), Subtitle: p.describeRoute()}
+	if p.route.simulated {
+		figure.Subtitle += " (simulated adapter: software cost only)"
+	}
+	if p.sweep {
+		figure.Charts = sweepCharts(p.runs)
+	} else {
+		figure.Charts = []plot.Chart{distributionChart(p.runs[0])}
+	}
+	return figure
+}
+
+func spanLabel(nanoseconds float64) string {
+	if nanoseconds == 0 {
+		return "0"
+	}
+	return strings.NewReplacer(".00 ", " ", ".0 ", " ").Replace(span(time.Duration(nanoseconds)))
+}
+
+// distributionChart gives each further nine of the percentile the same width.
+func distributionChart(r run) plot.Chart {
+	const pointsPerNine = 40
+	nines := max(1, int(math.Ceil(math.Log10(float64(r.Calls)))))
+	percentile := func(nines float64) float64 { return 100 * (1 - math.Pow(10, -nines)) }
+	chart := plot.Chart{
+		XLabel: "percentile of " + counted(r.Calls, "call"), YLabel: "Round trip", YFormat: spanLabel,
+		XTicks: []plot.Tick{{At: 0, Label: "min"}, {At: math.Log10(2), Label: "50%"}}, Series: make([]plot.Series, 1),
+	}
+	for n := 1; n <= nines; n++ {
+		label := strconv.FormatFloat(percentile(float64(n)), 'f', max(0, n-2), 64) + "%"
+		chart.XTicks = append(chart.XTicks, plot.Tick{At: float64(n), Label: label})
+	}
+	for i := range nines*pointsPerNine + 1 {
+		x := float64(i) / pointsPerNine
+		chart.Series[0].Points = append(chart.Series[0].Points, plot.Point{X: x, Y: float64(r.Percentile(percentile(x)))})
+	}
+	return chart
+}
+
+func sweepCharts(runs []run) []plot.Chart {
+	var ticks []plot.Tick
+	p50, p99, bandwidth := plot.Series{Name: "p50"}, plot.Series{Name: "p99"}, plot.Series{}
+	for i, r := range runs {
+		if r.Calls == 0 {
+			continue
+		}
+		x := math.Log2(float64(max(r.size, 1)))
+		tick := plot.Tick{At: x}
+		if len(runs) <= 10 || (len(runs)-1-i)%2 == 0 {
+			tick.Label = byteCount(r.size)
+		}
+		ticks = append(ticks, tick)
+		p50.Points = append(p50.Points, plot.Point{X: x, Y: float64(r.Percentile(50))})
+		p99.Points = append(p99.Points, plot.Point{X: x, Y: float64(r.Percentile(99))})
+		bandwidth.Points = append(bandwidth.Points, plot.Point{X: x, Y: r.MBPerSecond()})
+	}
+	const size = "data in each call"
+	return []plot.Chart{
+		{XLabel: size, YLabel: "Round trip", XTicks: ticks, YFormat: spanLabel, Series: []plot.Series{p50, p99}},
+		{XLabel: size, YLabel: "Bandwidth, MB/s", XTicks: ticks, YFormat: roundLabel, Series: []plot.Series{bandwidth}},
+	}
+}
+
+func roundLabel(v float64) string {
+	if v >= 1000 {
+		return figure(v)
+	}
+	return strconv.FormatFloat(v, 'g', 3, 64)
+}

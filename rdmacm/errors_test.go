@@ -39,7 +39,7 @@ func TestErrorsNameCauseAndCure(t *testing.T) {
 		ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
 		_, err := Listen(ctx, l.Addr().String(), nil)
 		wantError(t, err, syscall.EADDRINUSE, "choose another")
-		_, err = Listen(ctx, "198.51.100.1:0", nil)
+		_, err = Listen(ctx, "[2001:db8:ffff::1]:0", nil)
 		wantError(t, err, syscall.EADDRNOTAVAIL, "not an address of this host")
 
 		// Nobody takes this request from the listener.

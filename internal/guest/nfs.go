@@ -28,6 +28,9 @@ func setupNFS(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// Where nfsd can record its clients by itself, that is far quicker than the
+	// helper program that it would start for each.
+	_ = os.WriteFile("/sys/module/nfsd/parameters/cltrack_prog", []byte("/nonexistent"), 0)
 	for _, command := range [][]string{
 		{"rpcbind"},
 		{"exportfs", "-i", "-o", "rw,insecure,no_root_squash,no_subtree_check,fsid=0", "*:" + Export},

@@ -83,8 +83,9 @@ type host struct {
 
 func (h *host) send(message protocol.Message) {
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	if err := h.out.Encode(message); err != nil {
+	err := h.out.Encode(message)
+	h.mu.Unlock()
+	if err != nil {
 		log.Fatal(err)
 	}
 }

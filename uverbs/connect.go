@@ -168,11 +168,11 @@ func (d *Device) chooseGID(c *InitConfig) (GIDEntry, error) {
 const subnetPrefixBits = 64
 
 func (l *localEnd) pathTo(peer Endpoint) AHAttr {
-	path := l.path
-	path.LID = peer.LID
-	if subnet := netip.PrefixFrom(l.GID, subnetPrefixBits); l.needsGID || !subnet.Contains(peer.GID) {
-		path.GID = peer.GID
+	if !l.needsGID && netip.PrefixFrom(l.GID, subnetPrefixBits).Contains(peer.GID) {
+		return AHAttr{Port: l.path.Port, SL: l.path.SL, LID: peer.LID}
 	}
+	path := l.path
+	path.LID, path.GID = peer.LID, peer.GID
 	return path
 }
 

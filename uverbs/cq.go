@@ -105,6 +105,13 @@ func (cq *CQ) Depth() int { return cq.ring.Depth() }
 // that are already in the queue may raise none, so poll again before WaitEvent.
 // Wait does all this itself.
 func (cq *CQ) Arm(solicitedOnly bool) error {
+	if cq.waiting {
+		return cq.device.fail("arm completion queue", errSecondWaiter)
+	}
+	return cq.arm(solicitedOnly)
+}
+
+func (cq *CQ) arm(solicitedOnly bool) error {
 	if err := cq.ring.Gate().Err(); err != nil {
 		return err
 	}

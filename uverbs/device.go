@@ -112,11 +112,16 @@ func (d *Device) Close() error {
 	if wasClosed {
 		return d.fail("close", ErrClosed)
 	}
+	// Whatever the kernel refuses to destroy goes with the file.
+	return d.fail("close", errors.Join(d.orphanAll((*object).destroy), d.releaseFiles(), d.orphanAll((*object).bury)))
+}
+
+func (d *Device) orphanAll(end func(*object) error) error {
 	var failures []error
 	for _, o := range d.openObjects() {
-		failures = append(failures, o.orphan())
+		failures = append(failures, o.orphan(end))
 	}
-	return d.fail("close", errors.Join(append(failures, d.releaseFiles())...))
+	return errors.Join(failures...)
 }
 
 func (d *Device) releaseFiles() error {

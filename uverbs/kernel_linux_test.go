@@ -29,7 +29,12 @@ func TestRegisteringMappedMemory(t *testing.T) {
 	pd := must(r.device.AllocPD())
 	readOnly := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	r.refused(errorOf(pd.Register(readOnly, uverbs.LocalWrite)), unix.EFAULT, "read-only")
-	r.ok(must(pd.Register(readOnly, uverbs.RemoteRead)).Close())
+	// rxe in Linux 6.1 pins everything for writing.
+	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); err != nil {
+		r.refused(err, unix.EFAULT, "read-only")
+	} else {
+		r.ok(mr.Close())
+	}
 	r.ok(unix.Munmap(readOnly))
 }
 

@@ -20,9 +20,9 @@ const (
 	kindMW kind = iota
 	kindQP
 	kindAH
-	kindMR
 	kindSRQ
 	kindCQ
+	kindMR
 	kindPD
 )
 
@@ -189,14 +189,14 @@ func (o *object) close() error {
 	return nil
 }
 
-// orphan destroys an object for Device.Close.
-func (o *object) orphan() error {
+// orphan ends an object for Device.Close, unless that has been done.
+func (o *object) orphan(end func(*object) error) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.destroyed {
 		return nil
 	}
-	return o.destroy()
+	return end(o)
 }
 
 // beginClosing keeps new objects from using o, unless some already do.
@@ -227,6 +227,11 @@ func (o *object) destroy() error {
 	if err := o.destroyInKernel(); err != nil && !o.device.isRemoved() && !errors.Is(err, syscall.EIO) {
 		return o.survive(err)
 	}
+	return o.bury()
+}
+
+// bury frees our part of an object that the kernel no longer has.
+func (o *object) bury() error {
 	o.destroyed = true
 	var err error
 	if r, ok := o.owner.(releaser); ok {

@@ -2,6 +2,7 @@ package uverbs
 
 import (
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
@@ -54,28 +55,29 @@ const (
 // spinner decides when a wait stops spinning.
 type spinner struct {
 	pace
-	polling Polling
-	typical time.Duration
-	misses  int
-	skips   int
+	polling    Polling
+	processors int32
+	typical    time.Duration
+	misses     int
+	skips      int
 
 	// The present wait. Its times count from start.
 	start            time.Duration
 	budget           time.Duration
 	elapsed, yielded time.Duration
-	missed           bool
+	missed, counted  bool
 }
 
-var epoch = time.Now()
+var (
+	epoch = time.Now()
+	// spinning counts the waits of the process that are in their spin.
+	spinning atomic.Int32
+)
 
 func newSpinner(d *Device, polling Polling) spinner {
-	s := spinner{pace: cardPace, polling: polling}
+	s := spinner{pace: cardPace, polling: polling, processors: int32(runtime.GOMAXPROCS(0))}
 	if d.isSoftware() {
 		s.pace = softwarePace
-	}
-	// The simulated adapter is itself a goroutine.
-	if runtime.GOMAXPROCS(0) == 1 || d.kernel.DoorbellHook() != nil {
-		s.share = 0
 	}
 	return s
 }
@@ -98,6 +100,7 @@ func (s *spinner) keepSpinning() bool {
 	}
 	if s.budget != 0 && !s.missed {
 		s.missed = true
+		s.stop()
 		if s.misses++; s.misses > freeMisses {
 			s.skips = 1 << min(s.misses-freeMisses-1, mostSkipsLog2)
 		}
@@ -107,12 +110,36 @@ func (s *spinner) keepSpinning() bool {
 
 // pause comes between two polls.
 func (s *spinner) pause() {
+	if !s.counted {
+		s.counted = true
+		spinning.Add(1)
+	}
 	if s.yieldThread {
 		sys.YieldThread()
 	}
-	if s.elapsed = time.Since(epoch) - s.start; s.elapsed-s.yielded >= s.share {
+	if s.elapsed = time.Since(epoch) - s.start; s.elapsed-s.yielded >= s.turn() {
 		s.yielded = s.elapsed
 		runtime.Gosched()
+	}
+}
+
+// turn is how long to spin between yields. When spinners hold every processor,
+// there is no idle thread to wake, and other goroutines may be waiting.
+func (s *spinner) turn() time.Duration {
+	switch n := spinning.Load(); {
+	case n > s.processors || s.processors == 1:
+		return 0
+	case n == s.processors:
+		return s.share / 8
+	}
+	return s.share
+}
+
+// stop follows the last pause of a wait.
+func (s *spinner) stop() {
+	if s.counted {
+		s.counted = false
+		spinning.Add(-1)
 	}
 }
 

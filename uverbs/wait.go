@@ -28,7 +28,7 @@ func (cq *CQ) Wait(ctx context.Context, into []Completion) (int, error) {
 	cq.waiting = true
 	cq.spinner.begin()
 	n, err := cq.await(ctx, into)
-	if n > 0 {
+	if cq.spinner.stop(); n > 0 {
 		cq.spinner.end()
 	}
 	cq.waiting = false
@@ -54,7 +54,7 @@ func (cq *CQ) await(ctx context.Context, into []Completion) (int, error) {
 			cq.spinner.pause()
 			cq.lock()
 		case !cq.armed:
-			err = cq.Arm(false)
+			err = cq.arm(false)
 		default:
 			_, err = cq.sleep(ctx)
 		}

@@ -1,0 +1,227 @@
+package uverbs_test
+
+import (
+	"errors"
+	"io"
+	"net/netip"
+	"syscall"
+	"testing"
+	"testing/synctest"
+
+	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/rdmatest"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+var firstAdapter = &rdmatest.Device{Name: "mlx5_0", Addr: netip.MustParseAddr("192.0.2.1"), Addr6: netip.MustParseAddr("2001:db8::1"), Simulated: true}
+
+// simulate runs the rest of the test on a host of the given shape.
+func simulate(t *testing.T, config sim.Config) *sim.Kernel {
+	kernel := sim.New(&config)
+	restore := sys.Use(kernel)
+	t.Cleanup(func() {
+		restore()
+		if err := kernel.Close(); err != nil || kernel.Ledger().Pinned() != 0 {
+			t.Errorf("%d bytes are left pinned; %v", kernel.Ledger().Pinned(), err)
+		}
+	})
+	return kernel
+}
+
+func adapters(devices ...sim.DeviceConfig) sim.Config { return sim.Config{Devices: devices} }
+
+func TestUnusableDevicesAreListedAndPassedOver(t *testing.T) {
+	kernel := simulate(t, adapters(
+		sim.DeviceConfig{Name: "irdma0", DriverID: abi.RDMA_DRIVER_IRDMA}, sim.DeviceConfig{Name: "new", ABI: 6},
+		sim.DeviceConfig{Name: "theirs", OpenError: syscall.EPERM}, sim.DeviceConfig{Name: "down"}, sim.DeviceConfig{Name: "ours"}))
+	kernel.SetLink("down", false)
+	r := &rig{T: t}
+	devices := must(uverbs.Devices())
+	r.refused(devices[0].Err, uverbs.ErrUnsupported, "driver is irdma")
+	r.refused(devices[1].Err, uverbs.ErrUnsupported, "version 6", "1 to 1")
+	r.refused(devices[2].Err, syscall.EPERM, "device plugin")
+	r.ok(errors.Join(devices[3].Err, devices[4].Err))
+	r.refused(errorOf(uverbs.Open("irdma0")), uverbs.ErrUnsupported, "irdma0")
+	device := must(uverbs.Open(""))
+	r.equal("first usable device", device.Name(), "ours")
+	r.ok(device.Close())
+}
+
+func TestHostWithoutRDMA(t *testing.T) {
+	simulate(t, sim.Config{NoRDMA: true})
+	r := &rig{T: t}
+	r.equal("devices", len(must(uverbs.Devices())), 0)
+	r.refused(errorOf(uverbs.Open("")), uverbs.ErrNoDevice, "rdma link add")
+}
+
+func TestQueuesCountAsLockedMemory(t *testing.T) {
+	const limit = 256 << 10
+	simulate(t, sim.Config{LockLimit: limit})
+	r := newRig(t, firstAdapter)
+	pd, cq := must(r.device.AllocPD()), must(r.device.CreateCQ(uverbs.CQConfig{}))
+	r.lacksLockedMemory(errorOf(r.device.CreateCQ(uverbs.CQConfig{Depth: 10000})), limit, 10000*64)
+	r.lacksLockedMemory(errorOf(pd.CreateQP(uverbs.QPConfig{SendCQ: cq, SendDepth: 2000})), limit, 2000*64)
+	r.lacksLockedMemory(errorOf(pd.CreateSRQ(uverbs.SRQConfig{Depth: 10000})), limit, 10000*32)
+	r.lacksLockedMemory(errorOf(pd.Register(make([]byte, limit), 0)), limit, limit)
+}
+
+func TestNoLockedMemoryAtAll(t *testing.T) {
+	simulate(t, sim.Config{LockLimit: sim.NoLocking})
+	r := newRig(t, firstAdapter)
+	r.refused(errorOf(must(r.device.AllocPD()).Register(make([]byte, 1), 0)), uverbs.ErrLockedMemory, "limit is 0")
+}
+
+func TestAdapterWithoutWindows(t *testing.T) {
+	simulate(t, adapters(sim.DeviceConfig{NoWindows: true}))
+	r := newRig(t, firstAdapter)
+	r.refused(errorOf(must(r.device.AllocPD()).AllocMW()), uverbs.ErrUnsupported, "windows")
+}
+
+func TestInfiniBand(t *testing.T) {
+	simulate(t, adapters(sim.DeviceConfig{InfiniBand: true}))
+	r := newRig(t, firstAdapter)
+	a, _ := r.connectWith(uverbs.InitConfig{}, uverbs.InitConfig{Peer: firstAdapter.Addr})
+	path := must(a.qp.Query()).Path
+	if port := must(r.device.Port(1)); port.LinkLayer != uverbs.InfiniBand || path.LID != port.LID || path.LID == 0 || path.GID.IsValid() {
+		t.Errorf("path %+v from port %+v", path, port)
+	}
+	askAndReply(r, must(r.device.GIDs(1))[0].Addr)
+}
+
+func TestGIDIsNotGuessed(t *testing.T) {
+	simulate(t, adapters(sim.DeviceConfig{}, sim.DeviceConfig{}))
+	r := newRig(t, firstAdapter)
+	r.equal("source", must(r.device.GIDFor(netip.MustParseAddr(sim.SilentPeer))).Addr, firstAdapter.Addr)
+	r.refused(errorOf(r.device.GIDFor(netip.MustParseAddr(sim.EthernetPeer))), uverbs.ErrInvalidArgument, "leaves by", "not an address of this device")
+	e := r.newEnd(uverbs.QPConfig{}).init()
+	absent := uverbs.Endpoint{QPNum: 5, GID: netip.MustParseAddr(sim.AbsentPeer)}
+	r.refused(e.qp.Connect(absent), syscall.ETIMEDOUT, "cannot be reached")
+}
+
+func TestEveryEvent(t *testing.T) {
+	kernel := simulate(t, sim.Config{})
+	r := newRig(t, firstAdapter)
+	e := r.newEnd(uverbs.QPConfig{})
+	for raised, want := range map[sim.Event]uverbs.EventType{
+		sim.EventQPFatal: uverbs.EventQPFatal, sim.EventRequestError: uverbs.EventQPRequestError, sim.EventAccessError: uverbs.EventQPAccessError,
+		sim.EventEstablished: uverbs.EventEstablished, sim.EventSendDrained: uverbs.EventSendQueueDrained, sim.EventPathMigrated: uverbs.EventPathMigrated,
+		sim.EventPathMigrationError: uverbs.EventMigrationFailed, sim.EventLastEntryReached: uverbs.EventLastReceive,
+	} {
+		kernel.RaiseQPEvent(e.qp.Num(), raised)
+		r.equal("event", must(r.device.NextEvent(r.ctx)), uverbs.Event{Type: want, QP: e.qp})
+	}
+	for raised, want := range map[sim.Event]uverbs.EventType{
+		sim.EventPortActive: uverbs.EventPortActive, sim.EventPortError: uverbs.EventPortDown, sim.EventLIDChange: uverbs.EventLIDChanged,
+		sim.EventPKeyChange: uverbs.EventPKeyChanged, sim.EventSMChange: uverbs.EventSMChanged, sim.EventReregister: uverbs.EventReregister,
+		sim.EventGIDChange: uverbs.EventGIDChanged,
+	} {
+		kernel.RaisePortEvent(r.on.Name, raised)
+		r.equal("event", must(r.device.NextEvent(r.ctx)), uverbs.Event{Type: want, Port: 1})
+	}
+}
+
+func TestUnreadEventsAreBoundedAndCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const raised = 5000
+		kernel := simulate(t, sim.Config{})
+		r := newRig(t, firstAdapter)
+		for range raised {
+			kernel.RaisePortEvent(r.on.Name, sim.EventGIDChange)
+		}
+		synctest.Wait()
+		r.ok(r.device.Close())
+		var read, lost int
+		for event, err := r.device.NextEvent(r.ctx); err == nil; event, err = r.device.NextEvent(r.ctx) {
+			read, lost = read+1, lost+event.Lost
+		}
+		r.equal("events kept", read, 1024)
+		r.equal("events accounted for", read+lost, raised)
+	})
+}
+
+func TestDeviceRemoval(t *testing.T) {
+	for _, polling := range pollings {
+		t.Run(polling.String(), func(t *testing.T) {
+			kernel := simulate(t, sim.Config{})
+			r := newRig(t, firstAdapter)
+			z, began := r.newZoo(), make(sleepSignal, 1)
+			cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
+			result := waitInBackground(began, func() error { return errorOf(cq.Wait(r.ctx, make([]uverbs.Completion, 1))) })
+			kernel.RemoveDevice(r.on.Name)
+			r.refused(<-result, uverbs.ErrDeviceRemoved)
+			<-r.device.Removed()
+			r.event(uverbs.EventDeviceFatal)
+			r.refused(errorOf(r.device.NextEvent(r.ctx)), uverbs.ErrDeviceRemoved)
+			z.allFail(uverbs.ErrDeviceRemoved)
+			z.closeTwice()
+			r.ok(r.device.Close())
+			kernel.RestoreDevice(r.on.Name)
+			signalAll(newRig(t, firstAdapter))
+		})
+	}
+}
+
+// makeOneOfEach stops at the first failure.
+func makeOneOfEach() (err error) {
+	defer func() { err, _ = recover().(error) }()
+	device := must(uverbs.Open(""))
+	defer func() { check(device.Close()) }()
+	pd, cq := must(device.AllocPD()), must(device.CreateCQ(uverbs.CQConfig{}))
+	qp := must(pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: cq, SRQ: must(pd.CreateSRQ(uverbs.SRQConfig{}))}))
+	path := must(qp.PathTo(must(qp.Init(&uverbs.InitConfig{Peer: firstAdapter.Addr}))))
+	for _, object := range []io.Closer{must(pd.CreateAH(path)), must(pd.AllocMW()), must(pd.Register(make([]byte, 1), 0))} {
+		check(object.Close())
+	}
+	return nil
+}
+
+func TestAFailureAtEachSystemCallLeaksNothing(t *testing.T) {
+	kernel := simulate(t, sim.Config{})
+	for n, fired := 1, true; fired; n++ {
+		left := n
+		kernel.OnSyscall(func(call sim.Syscall) error {
+			if call.Destroys() {
+				return nil
+			}
+			if left--; left == 0 {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		err := makeOneOfEach()
+		if fired = left <= 0; err != nil && (!fired || !errors.Is(err, syscall.ENOSPC)) || !fired && n < 20 {
+			t.Errorf("with system call %d failing: %v", n, err)
+		}
+		if usage := kernel.Usage(); usage != (sim.Usage{}) || kernel.Ledger().Pinned() != 0 {
+			t.Fatalf("with system call %d failing, these are left: %v", n, usage)
+		}
+	}
+}
+
+func TestRegionStaysPinnedWhileTheKernelKeepsIt(t *testing.T) {
+	kernel := simulate(t, sim.Config{})
+	r := newRig(t, firstAdapter)
+	e := r.newEnd(uverbs.QPConfig{})
+	pinned := kernel.Ledger().Pinned()
+	kernel.FailSyscall(sim.DestroyMR, 1, syscall.EAGAIN)
+	r.refused(e.mr.Close(), syscall.EAGAIN)
+	r.equal("pinned bytes", kernel.Ledger().Pinned(), pinned)
+	r.ok(e.mr.Close())
+	r.equal("exposed", kernel.Exposed(e.memory), false)
+}
+
+func TestDeviceClosesWhateverTheKernelRefuses(t *testing.T) {
+	for _, call := range []sim.Syscall{sim.DestroyQP, sim.DestroyCQ, sim.DestroyMR, sim.DestroyPD} {
+		t.Run(string(call), func(t *testing.T) {
+			kernel := simulate(t, sim.Config{})
+			r := newRig(t, firstAdapter)
+			z := r.newZoo()
+			kernel.FailSyscall(call, 1, syscall.EAGAIN)
+			r.refused(r.device.Close(), syscall.EAGAIN)
+			r.equal("exposed", kernel.Exposed(z.memory), false)
+			z.closeTwice()
+		})
+	}
+}

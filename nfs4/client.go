@@ -53,10 +53,12 @@ func Dial(ctx context.Context, address string, config *Config) (*Client, error) 
 	if c.rpc, err = c.dial(ctx, address); err != nil {
 		return nil, errors.Join(err, c.buffers.arena.Close())
 	}
-	if err := c.start(ctx); err != nil {
+	lease, err := c.start(ctx)
+	if err != nil {
 		_ = c.Close()
 		return nil, fmt.Errorf("begin an NFSv4.1 session with %s: %w", address, err)
 	}
+	c.keeper.Go(func() { c.keepAlive(lease) })
 	return c, nil
 }
 
@@ -103,11 +105,11 @@ func (c *Client) dial(ctx context.Context, address string) (oncrpc.Client, error
 // for its addresses and counters. It still belongs to the client.
 func (c *Client) Transport() oncrpc.Client { return c.rpc }
 
-// start begins the session and learns the server's root and limits.
-func (c *Client) start(ctx context.Context) error {
+// start begins the session and learns the server's root, limits and lease time.
+func (c *Client) start(ctx context.Context) (time.Duration, error) {
 	s, err := c.currentSession(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	const wanted = attrLeaseTime | attrMaxRead | attrMaxWrite
 	var lease, maxRead, maxWrite uint64
@@ -136,11 +138,10 @@ func (c *Client) start(ctx context.Context) error {
 		err = fmt.Errorf("the server exports nothing to this host; see its /etc/exports: %w", err)
 	}
 	if err != nil {
-		return err
+		return 0, err
 	}
 	c.readSize, c.writeSize = c.blockSize(maxRead, s.fore.maxReply), c.blockSize(maxWrite, s.fore.maxRequest)
-	c.keeper.Go(func() { c.keepAlive(time.Duration(max(lease, 1)) * time.Second) })
-	return nil
+	return time.Duration(max(lease, 1)) * time.Second, nil
 }
 
 // blockSize fits the data of a call into the limits of the server and session.

@@ -79,10 +79,10 @@ func (f *File) stateIn(s *session) stateID {
 	return f.state
 }
 
-// do makes a call on the file, and again without its state if that is lost.
-func (f *File) do(ctx context.Context, k kind, encode, decode func(*compound)) error {
+// do makes a repeatable call on the file, and again without its state if that is lost.
+func (f *File) do(ctx context.Context, encode, decode func(*compound)) error {
 	try := func() error {
-		return f.fs.client.do(ctx, k, func(q *compound) {
+		return f.fs.client.do(ctx, repeatable, func(q *compound) {
 			q.walk(place{from: f.handle})
 			encode(q)
 		}, func(q *compound) {
@@ -149,7 +149,7 @@ func (f *File) truncate(size int64) error {
 	if err := f.allows(accessWrite, size, 0); err != nil {
 		return err
 	}
-	return f.do(f.fs.ctx, once,
+	return f.do(f.fs.ctx,
 		func(q *compound) { q.setAttr(f.stateIn(q.session), change{mask: attrSize, size: size}) },
 		func(q *compound) { q.result(opSetAttr) })
 }
@@ -181,7 +181,7 @@ func (f *File) flush(ctx context.Context, closing bool) error {
 	var err error
 	if dirty || closing {
 		closes := false
-		err = f.do(ctx, repeatable, func(q *compound) {
+		err = f.do(ctx, func(q *compound) {
 			if dirty {
 				q.commit()
 			}

@@ -28,7 +28,7 @@ func (f *FS) create(name string, perm fs.FileMode, target string) error {
 		if base == "" {
 			return syscall.EEXIST
 		}
-		return f.alter(dir, opCreate, func(q *compound) { q.create(base, perm, target) })
+		return f.alter(once, dir, opCreate, func(q *compound) { q.create(base, perm, target) })
 	})
 }
 
@@ -43,21 +43,21 @@ func (f *FS) Remove(name string) error {
 }
 
 func (f *FS) remove(dir place, name string) error {
-	return f.alter(dir, opRemove, func(q *compound) { q.op(opRemove).String(name) })
+	return f.alter(once, dir, opRemove, func(q *compound) { q.op(opRemove).String(name) })
 }
 
 // Chmod sets a file's permissions, and its setuid, setgid and sticky bits.
 func (f *FS) Chmod(name string, mode fs.FileMode) error {
 	h, _, err := f.find(name, follow)
 	if err == nil {
-		err = f.alter(place{from: h}, opSetAttr, func(q *compound) { q.setAttr(stateID{}, change{mask: attrMode, mode: mode}) })
+		err = f.alter(repeatable, place{from: h}, opSetAttr, func(q *compound) { q.setAttr(stateID{}, change{mask: attrMode, mode: mode}) })
 	}
 	return pathError("chmod", name, err)
 }
 
 // alter runs one operation at p, of whose result only the status matters.
-func (f *FS) alter(p place, code opcode, encode func(*compound)) error {
-	return f.client.do(f.ctx, once, func(q *compound) {
+func (f *FS) alter(k kind, p place, code opcode, encode func(*compound)) error {
+	return f.client.do(f.ctx, k, func(q *compound) {
 		q.walk(p)
 		encode(q)
 	}, func(q *compound) {

@@ -50,13 +50,13 @@ func (f *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error) {
 	if err != nil {
 		return nil, pathError("open", name, err)
 	}
-	rule := follow
+	rule, k := follow, repeatable
 	if flag&os.O_CREATE != 0 && flag&os.O_EXCL != 0 {
-		rule = noFollow
+		rule, k = noFollow, once
 	}
 	err = f.at(name, rule, func(dir place, base string) (err error) {
 		if err = statusIsDir; base != "" {
-			err = file.open(once, dir, base, perm)
+			err = file.open(k, dir, base, perm)
 		}
 		if refused(err, statusIsDir) && flag == os.O_RDONLY {
 			file.listing = new(listing)
@@ -163,7 +163,7 @@ func (c *compound) openResult(f *File) {
 func (f *File) returnDelegation() {
 	if state := f.delegation; state != (stateID{}) && f.handle != "" {
 		f.delegation = stateID{}
-		_ = f.fs.alter(place{from: f.handle}, opDelegReturn, func(q *compound) { q.op(opDelegReturn).FixedOpaque(state[:]) })
+		_ = f.fs.alter(repeatable, place{from: f.handle}, opDelegReturn, func(q *compound) { q.op(opDelegReturn).FixedOpaque(state[:]) })
 	}
 }
 

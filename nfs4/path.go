@@ -90,11 +90,11 @@ func (f *FS) approach(path []string) (place, error) {
 	for len(p.via) > max(ops-reservedOps, 0) {
 		const framing = 4 // SEQUENCE, PUTFH, GETFH and GETATTR
 		n := min(len(p.via), ops-framing)
-		h, _, err := f.lookup(place{from: p.from, via: p.via[:n]})
+		dir, err := f.pin(place{from: p.from, via: p.via[:n]})
 		if err != nil {
 			return place{}, err
 		}
-		p = place{from: h, via: p.via[n:]}
+		p = place{from: dir.from, via: p.via[n:]}
 	}
 	return p, nil
 }

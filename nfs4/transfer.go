@@ -44,7 +44,7 @@ func (f *File) decodeBlock(q *compound, b *block) {
 // finish moves what is left of a block with blocking calls.
 func (f *File) finish(b *block) error {
 	for b.err == nil && b.n < len(b.data) && !b.eof {
-		err := f.do(f.fs.ctx, repeatable, func(q *compound) { f.encodeBlock(q, b) }, func(q *compound) { f.decodeBlock(q, b) })
+		err := f.do(f.fs.ctx, func(q *compound) { f.encodeBlock(q, b) }, func(q *compound) { f.decodeBlock(q, b) })
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,94 @@
+package nfs4_test
+
+import (
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/nfstest"
+	"github.com/verbena-rdma/verbena/nfs4"
+	"github.com/verbena-rdma/verbena/rdmatest"
+)
+
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS()) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func wantError(t *testing.T, err, target error) {
+	t.Helper()
+	if !errors.Is(err, target) {
+		t.Fatalf("got the error %v, want %v", err, target)
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	wantError(t, err, nil)
+}
+
+func noise(size int) []byte {
+	data := make([]byte, size)
+	must(rand.NewChaCha8([32]byte{byte(size)}).Read(data))
+	return data
+}
+
+func dial(t *testing.T, address string, config *nfs4.Config) *nfs4.Client {
+	t.Helper()
+	client, err := nfs4.Dial(t.Context(), address, config)
+	check(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// testBlock is small, so that small files take many calls.
+const testBlock = 4096
+
+// connect serves a scripted server over TCP, and returns its files.
+func connect(t *testing.T, server *nfstest.Server) *nfs4.FS {
+	t.Helper()
+	return dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock}).FS(t.Context())
+}
+
+// wantFiles checks all that the server has committed, temporary files included.
+func wantFiles(t *testing.T, server *nfstest.Server, want map[string]string) {
+	t.Helper()
+	if got := server.Files(); !maps.Equal(got, want) {
+		t.Fatalf("the server has %q, and should have %q; or their contents differ", slices.Sorted(maps.Keys(got)), slices.Sorted(maps.Keys(want)))
+	}
+}
+
+// at returns a hook that acts at the nth operation of one kind.
+func at(op uint32, n int, act func()) func(uint32, int) {
+	return func(gotOp uint32, gotN int) {
+		if gotOp == op && gotN == n {
+			act()
+		}
+	}
+}
+
+// refuse returns a hook that fails the operations of one kind, from first to last.
+func refuse(op uint32, first, last int, status uint32) func(uint32, int) uint32 {
+	return func(gotOp uint32, n int) uint32 {
+		if gotOp == op && n >= first && n <= last {
+			return status
+		}
+		return 0
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("it never happened that " + what)
+		}
+	}
+}

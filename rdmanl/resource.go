@@ -38,7 +38,7 @@ func (r resource[T]) list(c *Conn, device uint32) ([]T, error) {
 // Owner is who made an object: a process or a kernel module. Both fields are
 // zero for a process outside the caller's PID namespace.
 type Owner struct {
-	PID    int
+	PID    int // of the thread that made it, which /proc/PID/status maps to a process
 	Module string
 }
 

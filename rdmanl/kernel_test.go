@@ -1,0 +1,154 @@
+//go:build linux
+
+package rdmanl_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/stage"
+	"github.com/verbena-rdma/verbena/rdmanl"
+	"github.com/verbena-rdma/verbena/rdmatest"
+)
+
+func TestMain(m *testing.M) { rdmatest.Main(m) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func refused(t *testing.T, err, want error, cure string) {
+	t.Helper()
+	if _, ok := errors.AsType[*rdmanl.OpError](err); !ok || !errors.Is(err, want) || !strings.Contains(err.Error(), cure) {
+		t.Errorf("got %v, want %v and the words %q", err, want, cure)
+	}
+}
+
+func dial(t *testing.T) *rdmanl.Conn {
+	t.Helper()
+	conn, err := rdmanl.Dial()
+	check(t, err)
+	t.Cleanup(func() { check(t, conn.Close()) })
+	return conn
+}
+
+func TestUnknownDevice(t *testing.T) {
+	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
+		conn := dial(t)
+		_, err := conn.Device("missing0")
+		refused(t, err, rdmanl.ErrNotFound, d.Name)
+		refused(t, conn.DeleteLink("missing0"), rdmanl.ErrNotFound, d.Name)
+		const index = 1 << 30
+		_, err = conn.Ports(index)
+		refused(t, err, rdmanl.ErrNotFound, "list ports")
+		_, err = conn.Resources(index)
+		refused(t, err, rdmanl.ErrNotFound, "count resources")
+		// A refused request leaves nothing on the socket for the next.
+		_, err = conn.Device(d.Name)
+		check(t, err)
+	})
+}
+
+func TestCharDevicesMatchTheirNodes(t *testing.T) {
+	d := rdmatest.Real(t)
+	conn := dial(t)
+	device, err := conn.Device(d.Name)
+	check(t, err)
+	verbs, err := conn.CharDevice(device.Index)
+	check(t, err)
+	cm, err := conn.CMCharDevice()
+	check(t, err)
+	for _, node := range []rdmanl.CharDevice{verbs, cm} {
+		var stat unix.Stat_t
+		check(t, unix.Stat("/dev/infiniband/"+node.Name, &stat))
+		if stat.Rdev != unix.Mkdev(node.Major, node.Minor) || node.ABI == 0 {
+			t.Errorf("%+v, but the node is %#x", node, stat.Rdev)
+		}
+	}
+}
+
+func TestAddRXENamesTheCause(t *testing.T) {
+	d := rdmatest.Guest(t)
+	conn := dial(t)
+	refused(t, conn.AddRXE("rxe9", "missing0"), syscall.ENODEV, "no network interface")
+	refused(t, conn.AddRXE("rxe9", d.Netdev), syscall.EEXIST, "already has")
+	spare := stage.SpareDevice(t)
+	check(t, conn.DeleteLink(spare.Name))
+	refused(t, conn.AddRXE(d.Name, spare.Netdev), syscall.ENFILE, "choose a new one")
+}
+
+func TestUserMayListButNotChange(t *testing.T) {
+	rdmatest.Guest(t)
+	rdmatest.Unprivileged(t, 0, func(t *testing.T, d *rdmatest.Device) {
+		conn := dial(t)
+		device, err := conn.Device(d.Name)
+		check(t, err)
+		counters, err := conn.Counters(device.Index, 1)
+		if _, ok := counters["sent_pkts"]; err != nil || !ok {
+			t.Errorf("counters %v, error %v", counters, err)
+		}
+		if watcher, err := rdmanl.Watch(); !errors.Is(err, errors.ErrUnsupported) {
+			check(t, err)
+			check(t, watcher.Close())
+		}
+		refused(t, conn.AddRXE("rxe9", "lo"), os.ErrPermission, "sudo")
+		refused(t, conn.DeleteLink(d.Name), os.ErrPermission, "sudo")
+	})
+}
+
+func TestEvents(t *testing.T) {
+	rdmatest.Guest(t)
+	system, err := dial(t).System()
+	check(t, err)
+	watcher, err := rdmanl.Watch()
+	if !system.Events {
+		refused(t, err, errors.ErrUnsupported, "6.12")
+		return
+	}
+	check(t, err)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	go cancel()
+	_, err = watcher.Next(ctx)
+	refused(t, err, context.Canceled, "wait")
+
+	spare := stage.SpareDevice(t)
+	device, err := dial(t).Device(spare.Name)
+	check(t, err)
+	check(t, stage.Delete(spare))
+	var events []rdmanl.Event
+	for len(events) == 0 || events[len(events)-1].Type != rdmanl.DeviceRemoved {
+		event, err := watcher.Next(t.Context())
+		check(t, err)
+		events = append(events, event)
+	}
+	for _, want := range []rdmanl.Event{
+		{Type: rdmanl.DeviceAdded, Index: device.Index, Name: spare.Name},
+		{Type: rdmanl.NetdevAttached, Index: device.Index, Name: spare.Name, Port: 1, Netdev: spare.Netdev},
+		{Type: rdmanl.DeviceRemoved, Index: device.Index, Name: spare.Name},
+	} {
+		if !slices.Contains(events, want) {
+			t.Errorf("no %+v among %+v", want, events)
+		}
+	}
+
+	ended := make(chan error)
+	go func() {
+		_, err := watcher.Next(t.Context())
+		ended <- err
+	}()
+	check(t, watcher.Close())
+	if err := <-ended; err == nil {
+		t.Error("Next succeeded on a closed Watcher")
+	}
+}

@@ -29,6 +29,9 @@ const (
 	UnfencedRead
 	// CQOverrun is a completion for a full queue.
 	CQOverrun
+	// StaleArm is an arming that did nothing, since it had not counted an event
+	// that was already read. Arming beside a waiter that has just woken does this.
+	StaleArm
 	// WindowOutlived is a region or queue pair destroyed under a bound window.
 	// A ConnectX allows it, and rxe does not.
 	WindowOutlived
@@ -42,8 +45,6 @@ const (
 	UnfencedUMR
 	// BadDoorbell is a register write that disagrees with the ring or its record.
 	BadDoorbell
-	// StaleArm is an arming that would lose a wake-up.
-	StaleArm
 	// QueueOverrun is an entry written over one that has not completed.
 	QueueOverrun
 	// WrongState is a send posted before the queue pair is ready.

@@ -41,7 +41,9 @@ func (b *Backoff) Next() time.Duration {
 	bound := b.pause
 	b.pause = min(max(2*bound, shortest), longest)
 	// Clients that lost the same server should not all return at one instant.
-	return bound - rand.N(bound/2+1)
+	// Their clocks differ by nanoseconds, while a simulated one replays exactly.
+	jitter := rand.NewPCG(uint64(time.Now().UnixNano()), 0).Uint64()
+	return bound - time.Duration(jitter%uint64(bound/2+1))
 }
 
 // Reset starts again with no pause. Call it when the peer has answered, not

@@ -1,0 +1,62 @@
+package explore
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+)
+
+// story is what happened in one seed. It is safe for concurrent use.
+type story struct {
+	mu       sync.Mutex
+	began    time.Time
+	lines    []line
+	failures []string
+}
+
+// line is formatted only if somebody reads it.
+type line struct {
+	at      time.Duration
+	kind    string
+	details []any
+}
+
+// tell records an event. Kinds are few, since they are counted.
+func (s *story) tell(kind string, details ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lines = append(s.lines, line{time.Since(s.began), kind, details})
+}
+
+func (s *story) fail(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	s.tell("FAILURE:", text)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failures = append(s.failures, text)
+}
+
+func (s *story) failed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.failures) > 0
+}
+
+func (s *story) addTo(totals Totals) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.lines {
+		totals[l.kind]++
+	}
+}
+
+func (s *story) String() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var b strings.Builder
+	for _, l := range s.lines {
+		fmt.Fprintf(&b, "%12.6f %s %s", l.at.Seconds(), l.kind, fmt.Sprintln(l.details...))
+	}
+	return b.String()
+}

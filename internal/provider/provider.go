@@ -12,8 +12,6 @@
 package provider
 
 import (
-	"unsafe"
-
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/ioctl"
 	"github.com/verbena-rdma/verbena/uverbs/work"
@@ -37,11 +35,6 @@ type Device struct {
 // Command issues one of the core's commands with a driver's payloads, UHW_IN
 // and UHW_OUT. An empty payload is left out.
 type Command func(in, out []byte) error
-
-// Payload returns the bytes of a kernel structure.
-func Payload[T any](v *T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v))
-}
 
 // Context is a provider's state for one open device. It is safe for concurrent
 // use. The core calls Close last, before it closes the file.

@@ -83,7 +83,7 @@ func (q *QP) Caps() provider.Caps { return q.caps }
 // Reset empties both rings, as the adapter has: it counts from 0 again.
 func (q *QP) Reset() {
 	q.forgetCompletions()
-	q.send.sendCounters, q.recv.head, q.recv.tail = sendCounters{}, 0, 0
+	q.send.head, q.send.tail, q.send.block, q.recv.head, q.recv.tail = 0, 0, 0, 0, 0
 	*(*[recordSize]byte)(q.memory.record) = [recordSize]byte{}
 	runtime.KeepAlive(q)
 }

@@ -15,20 +15,15 @@ const maxSegments = 63
 
 type sendQueue struct {
 	gate provider.Gate
-	sendCounters
-	depth    uint16
+	// head, tail and depth count requests, and block counts blocks.
+	head, tail, depth, block uint16
+	// carried is afterUMR or 0.
+	carried  work.SendFlags
 	bell     doorbell // its source is the ring
 	forms    *formTable
 	controls controlTable
 	// slots has an element for each block, set for those where a request begins.
 	slots table[sendSlot]
-}
-
-type sendCounters struct {
-	// head and tail count requests, and block counts blocks.
-	head, tail, block uint16
-	// carried is afterUMR or 0.
-	carried work.SendFlags
 }
 
 // sendSlot is what a poll needs to know about a request.

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+// measurement does some work, and returns one figure for it.
+type measurement func() (float64, error)
+
+// comparison is one piece of work, done by Verbena and by its peers.
+type comparison struct {
+	name, unit string
+	// rate says that a higher figure is better.
+	rate  bool
+	ours  measurement
+	peers []peer
+}
+
+type peer struct {
+	name    string
+	measure measurement
+	// goal is the least ratio that will do, or 0. Above 1, Verbena is faster.
+	goal float64
+}
+
+// result compares Verbena with one peer. Each ratio is of two figures from the
+// same round, so that slow changes of the machine's speed cancel out.
+type result struct {
+	ours, theirs float64
+	ratios       []float64
+}
+
+func (c *comparison) measure(rounds int) ([]result, error) {
+	contenders := append([]peer{{name: "Verbena", measure: c.ours}}, c.peers...)
+	figures := make([][]float64, len(contenders))
+	for round := range rounds {
+		for turn := range contenders {
+			// Each round another goes first.
+			i := (round + turn) % len(contenders)
+			figure, err := contenders[i].measure()
+			if err != nil {
+				return nil, fmt.Errorf("%s, %s: %w", c.name, contenders[i].name, err)
+			}
+			figures[i] = append(figures[i], figure)
+		}
+	}
+	results := make([]result, len(c.peers))
+	for i, theirs := range figures[1:] {
+		results[i] = result{ours: median(figures[0]), theirs: median(theirs)}
+		for round, ours := range figures[0] {
+			ratio := theirs[round] / ours
+			if c.rate {
+				ratio = 1 / ratio
+			}
+			results[i].ratios = append(results[i].ratios, ratio)
+		}
+	}
+	return results, nil
+}
+
+func median(figures []float64) float64 { return quantile(figures, 0.5) }
+
+func quantile(figures []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(figures))[int(q*float64(len(figures)-1)+0.5)]
+}

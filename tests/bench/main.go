@@ -1,0 +1,84 @@
+// Command bench times Verbena and its peers in turns within one run, and
+// prints their ratios with the spread over the rounds.
+//
+//	go run ./bench [-suite REGEXP] [-run REGEXP] [-rounds N] [-check]
+//
+// A suite is a file that calls register from its init function.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+)
+
+// suite is a set of comparisons that share their set-up.
+type suite struct {
+	name string
+	// about says what the figures mean, and what they cannot show.
+	about string
+	// rounds is the default number.
+	rounds int
+	// run sets up, hands each comparison to compare, and cleans up.
+	run func(compare func(comparison) error) error
+}
+
+var suites []suite
+
+func register(s suite) { suites = append(suites, s) }
+
+type options struct {
+	suite, run *regexp.Regexp
+	rounds     int
+	check      bool
+}
+
+func main() {
+	everything := regexp.MustCompile("")
+	o := options{suite: new(regexp.Regexp), run: new(regexp.Regexp)}
+	flag.TextVar(o.suite, "suite", everything, "run only the suites that match `regexp`")
+	flag.TextVar(o.run, "run", everything, "run only the comparisons that match `regexp`")
+	flag.IntVar(&o.rounds, "rounds", 0, "measure each contender `n` times (default: as the suite says)")
+	flag.BoolVar(&o.check, "check", false, "fail if a median ratio misses its goal")
+	flag.Parse()
+	if err := o.runSuites(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (o *options) runSuites() error {
+	var compared, missed int
+	for _, s := range suites {
+		if !o.suite.MatchString(s.name) {
+			continue
+		}
+		if o.rounds > 0 {
+			s.rounds = o.rounds
+		}
+		printHeading(&s)
+		err := s.run(func(c comparison) error {
+			if !o.run.MatchString(c.name) {
+				return nil
+			}
+			results, err := c.measure(s.rounds)
+			if err == nil {
+				compared++
+				missed += printResults(&c, results)
+			}
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	switch {
+	case compared == 0:
+		return errors.New("no comparison matches -suite and -run")
+	case o.check && missed > 0:
+		return fmt.Errorf("%d goals were missed", missed)
+	}
+	return nil
+}

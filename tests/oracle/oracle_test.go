@@ -1,0 +1,116 @@
+// Package oracle checks the mlx5 provider and the simulated adapter against
+// the system's unmodified libmlx5.
+package oracle
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/verbena-rdma/verbena/internal/oracle"
+	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/tests/internal/libmlx5"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+var update = flag.Bool("update", false, "record libmlx5's digests anew")
+
+const recordingPath = "../../internal/oracle/libmlx5.digests"
+
+func TestProviderMatchesLibmlx5(t *testing.T) {
+	var recording strings.Builder
+	seen, steps := map[oracle.Case]int{}, 0
+	for _, scenario := range oracle.Scenarios {
+		t.Run(scenario.Name, func(t *testing.T) {
+			for met, count := range walkBoth(t, &scenario, &recording) {
+				seen[met] += count
+			}
+			steps += scenario.Steps
+		})
+	}
+	if t.Failed() || strings.Contains(flag.Lookup("test.run").Value.String(), "/") {
+		return
+	}
+	t.Logf("no difference in %d steps", steps)
+	for _, want := range requiredCases() {
+		if seen[want] == 0 {
+			t.Errorf("no step met %+v", want)
+		}
+	}
+	if *update {
+		if err := os.WriteFile(recordingPath, []byte(recording.String()), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	} else if diff := cmp.Diff(oracle.Recording, recording.String()); diff != "" {
+		t.Errorf("the recording is not of these scenarios; run with -update:\n%s", diff)
+	}
+}
+
+func requiredCases() (cases []oracle.Case) {
+	for _, what := range []oracle.What{
+		oracle.Refused, oracle.Failed, oracle.OutOfOrder, oracle.Reset, oracle.Replaced,
+		oracle.SendWrap, oracle.RecvWrap, oracle.SharedWrap, oracle.CQWrap,
+	} {
+		cases = append(cases, oracle.Case{What: what})
+	}
+	for _, transport := range []uverbs.QPType{uverbs.RC, uverbs.UC, uverbs.UD} {
+		cases = append(cases, oracle.Case{What: oracle.Straddled, Type: transport})
+		for op := range uverbs.OpRecv {
+			if provider.Transport(transport).Opcodes()>>op&1 != 0 {
+				cases = append(cases, oracle.Case{What: oracle.Posted, Type: transport, Op: op})
+			}
+		}
+	}
+	return cases
+}
+
+func walkBoth(t *testing.T, scenario *oracle.Scenario, recording *strings.Builder) map[oracle.Case]int {
+	keep := func(walk *oracle.Walk, err error) *oracle.Walk {
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() {
+			if err := walk.Close(); err != nil {
+				t.Error(err)
+			}
+		})
+		return walk
+	}
+	theirs, ours := keep(oracle.Start(scenario, libmlx5.Open)), keep(oracle.Start(scenario, oracle.OpenVerbena))
+	for {
+		if diff := difference(theirs.Views, ours.Views); diff != "" {
+			t.Fatalf("%s at step %d (%s), in %s", differenceMark, theirs.Steps, theirs.Action, diff)
+		}
+		if line, ok := theirs.Checkpoint(); ok {
+			recording.WriteString(line)
+		}
+		if theirs.Steps == scenario.Steps {
+			return theirs.Seen
+		}
+		if err := theirs.Step(); err != nil {
+			t.Fatal("libmlx5:", err)
+		}
+		if err := ours.Step(); err != nil {
+			t.Fatal("Verbena:", err)
+		}
+	}
+}
+
+const differenceMark = "the libraries differ"
+
+func difference(theirs, ours []oracle.View) string {
+	if len(theirs) != len(ours) {
+		return "the steps that they took"
+	}
+	for i, view := range theirs {
+		if !bytes.Equal(view.Bytes, ours[i].Bytes) {
+			return fmt.Sprintf("the %s (-libmlx5 +Verbena):\n%s", view.Name, cmp.Diff(view.Bytes, ours[i].Bytes))
+		}
+	}
+	return ""
+}

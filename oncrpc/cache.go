@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"hash/maphash"
 	"net/netip"
 	"sync"
@@ -34,6 +35,8 @@ type CacheConfig struct {
 // CacheReplies wraps handler in a duplicate-request cache. A call that a client
 // sends again, after it lost the reply with its connection, gets the first
 // outcome and does not run again. If the first is still running, it waits.
+// Errors are outcomes too, also that of a handler which gave up when its connection
+// ended; only [ErrNotRun] is not kept.
 //
 // Calls are the same if their IP address, XID, procedure, credential and
 // arguments are. The source port is ignored, since it changes on reconnecting.
@@ -64,7 +67,7 @@ type cacheKey struct {
 }
 
 // cacheEntry is an outcome with no framing: the transport builds that from the
-// duplicate's own chunks. It does not change once done is closed.
+// duplicate's own chunks. The outcome does not change once done is closed.
 type cacheEntry struct {
 	key      cacheKey
 	done     chan struct{}
@@ -78,9 +81,12 @@ func (c *replyCache) ServeRPC(ctx context.Context, request *Request, reply *Repl
 	if c.config.Keep != nil && !c.config.Keep(request) {
 		return c.handler.ServeRPC(ctx, request, reply)
 	}
-	entry, first := c.find(c.key(request))
-	if !first {
-		return entry.replay(ctx, reply)
+	key := c.key(request)
+	entry, first := c.find(key)
+	for ; !first; entry, first = c.find(key) {
+		if err := entry.replay(ctx, reply); !errors.Is(err, ErrNotRun) {
+			return err
+		}
 	}
 	entry.err = ErrSystem // stands if the handler panics
 	defer c.finish(entry)
@@ -130,8 +136,12 @@ func (c *replyCache) find(key cacheKey) (entry *cacheEntry, first bool) {
 func (c *replyCache) finish(entry *cacheEntry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entry.expires = time.Now().Add(c.config.MaxAge)
 	close(entry.done)
+	if errors.Is(entry.err, ErrNotRun) {
+		delete(c.entries, entry.key)
+		return
+	}
+	entry.expires = time.Now().Add(c.config.MaxAge)
 	c.ended, c.size = append(c.ended, entry), c.size+entry.size()
 	c.evict()
 }

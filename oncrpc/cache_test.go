@@ -108,6 +108,26 @@ func TestADuplicateWaitsForTheRunningCall(t *testing.T) {
 	})
 }
 
+func TestADuplicateRunsIfTheFirstCallDidNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler := new(counter)
+		handler.then = HandlerFunc(func(ctx context.Context, request *Request, reply *Reply) error {
+			if time.Sleep(time.Second); handler.runs.Load() == 1 {
+				return ErrNotRun
+			}
+			return echo(ctx, request, reply)
+		})
+		cache, message := CacheReplies(handler, nil), callMessage(heldCall(), 1)
+		go answer(t.Context(), cache, somePeer, message)
+		synctest.Wait()
+		for range 2 {
+			if reply := answer(t.Context(), cache, somePeer, message); !bytes.HasSuffix(reply, []byte("held")) || handler.runs.Load() != 2 {
+				t.Errorf("%d runs gave %x", handler.runs.Load(), reply)
+			}
+		}
+	})
+}
+
 func TestFailuresDoNotRunAgain(t *testing.T) {
 	for want, then := range map[error]HandlerFunc{
 		AuthTooWeak:    func(context.Context, *Request, *Reply) error { return AuthTooWeak },

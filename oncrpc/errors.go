@@ -15,6 +15,11 @@ var (
 	ErrRPCVersion           = errors.New("the peers speak different versions of ONC RPC")
 )
 
+// ErrNotRun is what a [Handler] returns for a call that had no effect, such as one
+// whose connection ended while it was only queued. The client sees [ErrSystem], and
+// [CacheReplies] lets a duplicate run.
+var ErrNotRun = errors.New("the call was not run")
+
 // Failures on this side, or of the transport.
 var (
 	// ErrOutcomeUnknown marks a call that was sent and got no usable answer:

@@ -2,6 +2,7 @@ package frwr
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -31,7 +32,8 @@ func (p *Pool) Post(sends []uverbs.SendWR) (int, error) {
 		return 0, p.err
 	}
 	staged := len(p.staged)
-	p.requests = append(p.requests[:0], make([]uverbs.SendWR, staged)...)
+	p.requests = slices.Grow(p.requests[:0], staged)[:staged]
+	clear(p.requests)
 	for i, r := range p.staged {
 		request := &p.requests[i]
 		request.ID, request.RKey = r.requestID(), r.windowKey

@@ -65,8 +65,9 @@ func (e *endpoint) Call(ctx context.Context, call *oncrpc.Call) error {
 	r := e.submit(call, w)
 	if ctx.Err() == nil {
 		e.advance()
+		_ = e.await(ctx, w)
 	}
-	if e.await(ctx, w) != nil {
+	if w.ended.len() == 0 {
 		e.cancel(r, contextError(ctx))
 		e.advance()
 		_ = e.await(context.Background(), w)

@@ -26,7 +26,7 @@ func (c *conn) alertKeeper() {
 }
 
 func (c *conn) needsPolling() bool {
-	return c.sent > 0 || c.live > 0 || c.cancelling > 0 || c.queue.len() > 0 || c.handler != nil || c.staged() > 0
+	return c.requests.count > 0 || c.queue.len() > 0 || c.handler != nil
 }
 
 // keep returns when the connection has ended and nobody polls it.

@@ -45,7 +45,7 @@ func (l *link) open(config linkConfig) (err error) {
 	l.maxSlots = config.maxSlots
 	// A failure flushes every request, and a device may round the send queue up.
 	l.cq, err = l.cm.Device().CreateCQ(uverbs.CQConfig{
-		Depth: 2*(sendDepth+1) + config.maxSlots, Polling: config.polling, Locker: config.lock,
+		Depth: 2*sendDepth + config.maxSlots, Polling: config.polling, Locker: config.lock,
 	})
 	if err != nil {
 		return err

@@ -39,7 +39,7 @@ type message struct {
 	invalidated  uint32
 }
 
-func (p *peer) setUp(cm *rdmacm.Conn, receives int) {
+func (p *peer) setUp(cm *rdmacm.Conn) {
 	var err error
 	p.cm = cm
 	p.pd, err = cm.Device().AllocPD()
@@ -50,7 +50,7 @@ func (p *peer) setUp(cm *rdmacm.Conn, receives int) {
 	check(p.t, err)
 	p.t.Cleanup(p.close)
 	p.register(make([]byte, peerSlots*peerSlotSize), uverbs.LocalWrite)
-	for i := range receives {
+	for i := range peerSlots {
 		p.postReceive(i)
 	}
 }
@@ -172,7 +172,7 @@ func (s *scriptedServer) accept() *peer {
 	p := &peer{t: s.t, ctx: testContext(s.t)}
 	cm, err := s.listener.Accept(p.ctx)
 	check(s.t, err)
-	p.setUp(cm, peerSlots)
+	p.setUp(cm)
 	check(s.t, cm.Accept(p.ctx, rdmacm.Params{PrivateData: s.hello}))
 	return p
 }
@@ -218,22 +218,20 @@ func replyPlacing(call message, n uint32) []byte {
 }
 
 type scriptedClient struct {
-	cm       rdmacm.Config
-	params   rdmacm.Params
-	receives int
+	params rdmacm.Params
 }
 
 func (s scriptedClient) dial(t testing.TB, address netip.AddrPort) *peer {
 	p := &peer{t: t, ctx: testContext(t)}
-	_, err := rdmacm.Dial(p.ctx, address.String(), &s.cm, func(cm *rdmacm.Conn) (rdmacm.Params, error) {
-		p.setUp(cm, s.receives)
+	_, err := rdmacm.Dial(p.ctx, address.String(), &strict, func(cm *rdmacm.Conn) (rdmacm.Params, error) {
+		p.setUp(cm)
 		return s.params, nil
 	})
 	check(t, err)
 	return p
 }
 
-var usualClient = scriptedClient{strict, rdmacm.Params{PrivateData: peerHello.Bytes()}, peerSlots}
+var usualClient = scriptedClient{rdmacm.Params{PrivateData: peerHello.Bytes()}}
 
 const rpcCallHeaderLen = 40
 

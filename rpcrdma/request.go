@@ -26,13 +26,17 @@ type request struct {
 
 // requestTable finds a connection's requests by XID. XIDs are consecutive, so
 // its chains are short.
-type requestTable struct{ buckets []*request }
+type requestTable struct {
+	buckets []*request
+	count   int
+}
 
 func (t *requestTable) bucket(xid uint32) **request { return &t.buckets[int(xid)&(len(t.buckets)-1)] }
 
 func (t *requestTable) add(r *request) {
 	bucket := t.bucket(r.xid)
 	r.sameHash, *bucket = *bucket, r
+	t.count++
 }
 
 func (t *requestTable) find(xid uint32) *request {
@@ -49,6 +53,7 @@ func (t *requestTable) remove(r *request) {
 		link = &(*link).sameHash
 	}
 	*link = r.sameHash
+	t.count--
 }
 
 // all returns the requests, oldest first.

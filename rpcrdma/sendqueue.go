@@ -3,15 +3,15 @@ package rpcrdma
 import "github.com/verbena-rdma/verbena/uverbs"
 
 const (
-	sendDepth = 127
+	// sendDepth requests with wantedInline bytes fill 32 KiB on mlx5.
+	sendDepth = 102
 	// batchSize is the most requests behind one doorbell. With signalEvery and
 	// the most keys of one call, it leaves no run of unsignaled requests that
 	// could fill the queue.
 	batchSize   = 32
 	signalEvery = 16
-	// wantedInline covers a call with no arguments and AUTH_SYS, in the room
-	// that windows need of an mlx5 queue entry anyway.
-	wantedInline = 160
+	// wantedInline covers a call or reply with one chunk and a few words.
+	wantedInline = 124
 
 	smallestRing = 32 << 10
 	cacheLine    = 64

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/simtest"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
@@ -164,9 +166,9 @@ func TestASilentPeerIsDisconnected(t *testing.T) {
 }
 
 func TestAPeerThatTakesNoReplyIsDisconnected(t *testing.T) {
-	script := usualClient
-	script.receives, script.cm.RNRRetries = 0, 7 // for ever
-	client := script.dial(t, serveExactly(t, anyPort(rdmatest.Simulated(t)), produce, &rpcrdma.ServerConfig{StallTimeout: time.Second}).Addr())
+	kernel, d := simtest.Use(t, nil)
+	client := usualClient.dial(t, serve(t, d, produce, rpcrdma.ServerConfig{StallTimeout: time.Second}).Addr())
+	kernel.Inject(sim.Hold, sim.Match{Op: sim.OpWrite})
 	h := wire.Header{XID: 1, Version: 1, Writes: []wire.Chunk{{client.offer(make([]byte, 64))}}}
 	client.send(append(h.Append(nil), rpcCall(1, 1, words(nil, 64))...))
 	receive(t, client.cm.Context().Done())

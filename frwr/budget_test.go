@@ -1,0 +1,104 @@
+package frwr_test
+
+import (
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/simtest"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+const mebibyte = 1 << 20
+
+var limited = &sim.Config{LockLimit: 8 * mebibyte}
+
+func (r *rig) tryExpose(n int) error {
+	_, err := r.pool.Expose(nil, frwr.Buffer{Data: make([]byte, n), Access: readWrite})
+	return err
+}
+
+func TestAFullBudgetServesPoolsInOrder(t *testing.T) {
+	_, d := simtest.Use(t, limited)
+	var largeReady, smallReady atomic.Bool
+	holder := newRig(t, d, frwr.PoolConfig{})
+	large := newRig(t, d, frwr.PoolConfig{Ready: func() { largeReady.Store(true) }})
+	small := newRig(t, d, frwr.PoolConfig{Ready: func() { smallReady.Store(true) }})
+	first, second := holder.expose(make([]byte, 3*mebibyte)), holder.expose(make([]byte, 3*mebibyte))
+	wantError(t, large.tryExpose(5*mebibyte), frwr.ErrBudgetFull)
+	wantError(t, small.tryExpose(100), frwr.ErrBudgetFull) // it would fit, but would starve the other
+	wantError(t, holder.tryExpose(8*mebibyte), uverbs.ErrLockedMemory)
+
+	if holder.revoke(first); largeReady.Load() || smallReady.Load() {
+		t.Fatal("a pool was woken with too little room for the first in line")
+	}
+	if holder.revoke(second); !largeReady.Load() || !smallReady.Load() {
+		t.Fatal("a pool was not woken")
+	}
+	wantError(t, holder.tryExpose(3*mebibyte), frwr.ErrBudgetFull) // the room is set aside
+	check(t, small.tryExpose(100))
+	large.pool.Withdraw()
+	check(t, holder.tryExpose(6*mebibyte))
+}
+
+func TestIdleArenasGiveWayToAnExposure(t *testing.T) {
+	_, d := simtest.Use(t, limited)
+	var ready atomic.Bool
+	other, r := newRig(t, d, frwr.PoolConfig{}), newRig(t, d, frwr.PoolConfig{Ready: func() { ready.Store(true) }})
+	other.revoke(other.expose(other.arena.Alloc(mebibyte)))
+	wantError(t, r.tryExpose(6*mebibyte+mebibyte/2), frwr.ErrBudgetFull)
+	if !ready.Load() {
+		t.Fatal("the pool was not woken")
+	}
+	check(t, r.tryExpose(6*mebibyte+mebibyte/2))
+}
+
+func TestAShareIsKeptForServers(t *testing.T) {
+	_, d := simtest.Use(t, limited)
+	r := newRig(t, d, frwr.PoolConfig{})
+	server := newDomain(t, openDevice(t, d), &frwr.DomainConfig{Server: true})
+	wantError(t, r.tryExpose(5*mebibyte), uverbs.ErrLockedMemory)
+	check(t, r.tryExpose(3*mebibyte+mebibyte/2))
+	for i, size := range []int{mebibyte, mebibyte, mebibyte, 256 << 10} {
+		// Large buffers leave room for small ones.
+		hold, held := server.Hold(r.arena.Alloc(size))
+		defer hold.Release()
+		if held != (i != 2) {
+			t.Fatalf("buffer %d was held: %v", i, held)
+		}
+	}
+}
+
+func TestAServerGivesBackWhatLiesIdle(t *testing.T) {
+	kernel, d := simtest.Use(t, nil)
+	server, arena := newDomain(t, openDevice(t, d), &frwr.DomainConfig{Server: true}), frwr.NewArena()
+	defer arena.Close()
+	idle, _ := server.Hold(arena.Alloc(mebibyte))
+	idle.Release()
+	busy, _ := server.Hold(arena.Alloc(mebibyte))
+	defer busy.Release()
+	for deadline := time.Now().Add(30 * time.Second); kernel.Usage().MRs != 1; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d registrations are left; want the one in use", kernel.Usage().MRs)
+		}
+	}
+}
+
+func TestAFailedRegistrationReturnsItsBudget(t *testing.T) {
+	kernel, d := simtest.Use(t, limited)
+	r := newRig(t, d, frwr.PoolConfig{Strategy: frwr.PerCall})
+	three := frwr.Buffer{Data: make([]byte, 3*mebibyte), Access: readWrite}
+	for _, failing := range []int{1, 2, 1, 2} {
+		kernel.FailSyscall(sim.RegisterMR, failing, syscall.EFAULT)
+		_, err := r.pool.Expose(nil, three, three)
+		wantError(t, err, syscall.EFAULT)
+	}
+	if kernel.Exposed(three.Data) {
+		t.Fatal("a part of a failed exposure stayed open")
+	}
+	_, err := r.pool.Expose(nil, three, three)
+	check(t, err)
+}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"runtime/pprof"
 )
 
 // suite is a set of comparisons that share their set-up.
@@ -33,6 +34,7 @@ type options struct {
 	suite, run *regexp.Regexp
 	rounds     int
 	check      bool
+	profile    string
 }
 
 func main() {
@@ -42,6 +44,7 @@ func main() {
 	flag.TextVar(o.run, "run", everything, "run only the comparisons that match `regexp`")
 	flag.IntVar(&o.rounds, "rounds", 0, "measure each contender `n` times (default: as the suite says)")
 	flag.BoolVar(&o.check, "check", false, "fail if a median ratio misses its goal")
+	flag.StringVar(&o.profile, "cpuprofile", "", "write a CPU profile of this process to `file`")
 	flag.Parse()
 	if err := o.runSuites(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -50,6 +53,17 @@ func main() {
 }
 
 func (o *options) runSuites() error {
+	if o.profile != "" {
+		file, err := os.Create(o.profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
 	var compared, missed int
 	for _, s := range suites {
 		if !o.suite.MatchString(s.name) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,17 +37,18 @@ const (
 
 type pingFlags struct {
 	linkFlags
-	spec              pingprog.Spec
-	size              cli.Size
-	count             int64
-	threads, depth    int
-	rate              float64
-	duration, timeout cli.Duration
-	warmup            warmupFlag
-	source            ipFlag
-	strategy          frwr.Strategy
-	sweep, json       bool
-	plot              string
+	spec                  pingprog.Spec
+	sizeRanges            sizeFlag
+	sizes                 []int // of each run
+	count                 int64
+	threads, depth        int
+	rate                  float64
+	duration, timeout     cli.Duration
+	warmup                warmupFlag
+	source                ipFlag
+	strategy              frwr.Strategy
+	sweep, json, simulate bool
+	plot                  string
 }
 
 func (f *pingFlags) register(cmd *cobra.Command) {
@@ -66,34 +68,41 @@ func (f *pingFlags) register(cmd *cobra.Command) {
 	flags.Uint32VarP(&f.spec.Procedure, "procedure", "x", 0, "`number` of a procedure that takes no arguments")
 
 	cli.Choice(cmd, &f.spec.Op, "op", "what to call (all but null need rpcping serve)", pingprog.Null, pingprog.Echo, pingprog.Read, pingprog.Write)
-	flags.Var(&f.size, "size", "data in each call, up to 16M (default 4k; with --sweep, 1M)")
+	flags.Var(&f.sizeRanges, "size", "data in each call, up to 16M (default 4k); repeat it, or write 4088..4104, for several runs")
 	flags.BoolVar(&f.spec.Verify, "verify", false, "check every byte")
-	flags.BoolVar(&f.sweep, "sweep", false, "run each power of two from 64 bytes to --size")
+	flags.BoolVar(&f.sweep, "sweep", false, "double the size from 64 bytes to 1M, to --size, or through its range")
 	cli.Choice(cmd, &f.strategy, "register", "how buffers are opened to the server", frwr.Auto, frwr.Windows, frwr.PerCall)
 
 	f.linkFlags.register(cmd)
 	flags.Var(&f.source, "source", "local address, which also picks the device")
+	flags.BoolVar(&f.simulate, "simulate", false, "run the self-test on the simulated adapter, even if there is a device")
 	flags.BoolVar(&f.json, "json", false, "print one JSON object")
 	flags.StringVar(&f.plot, "plot", "", "draw the latency distribution, or the sweep, in `FILE.svg`")
 	_ = cmd.MarkFlagFilename("plot", "svg") // fails only for a flag that does not exist
 }
 
 // settle fills in the defaults that depend on other flags, and refuses what makes no sense.
-func (f *pingFlags) settle(cmd *cobra.Command) error {
+func (f *pingFlags) settle(cmd *cobra.Command) (err error) {
 	given := cmd.Flags().Changed
-	wantsData := given("size") || f.sweep || f.spec.Verify
-	if wantsData && !given("op") {
+	if !given("op") && (given("size") || f.sweep || f.spec.Verify) {
 		f.spec.Op = pingprog.Echo
-	}
-	if f.spec.Op != pingprog.Null && !given("size") {
-		if f.size = defaultSize; f.sweep {
-			f.size = defaultSweepSize
-		}
 	}
 	if f.rate > 0 && !given("depth") {
 		f.depth = defaultRateDepth
 	}
-	f.spec.Size = int(f.size)
+	switch {
+	case given("size"):
+	case f.sweep:
+		f.sizeRanges = sizeFlag{{last: defaultSweepSize}}
+	case f.spec.Op == pingprog.Null:
+		f.sizeRanges = sizeFlag{{}}
+	default:
+		f.sizeRanges = sizeFlag{{last: defaultSize}}
+	}
+	if f.sizes, err = f.sizeRanges.expand(f.sweep); err != nil {
+		return err
+	}
+	f.spec.Size = slices.Max(f.sizes)
 	if err := f.checkRanges(given); err != nil {
 		return err
 	}
@@ -101,11 +110,14 @@ func (f *pingFlags) settle(cmd *cobra.Command) error {
 		f.spec.Program, f.spec.Version, f.spec.Procedure = pingprog.Program, pingprog.Version, uint32(f.spec.Op)
 		return refuse(cmd, "goes only with --op null; echo, read and write belong to rpcping's own program", "program", "version", "procedure")
 	}
-	if f.size > 0 || f.sweep {
+	if f.spec.Size > 0 {
 		return cli.Usagef("a null call has no size: use --op echo, read or write")
 	}
 	return nil
 }
+
+// several tells whether there is a run for each of several sizes.
+func (f *pingFlags) several() bool { return f.sweep || len(f.sizes) > 1 }
 
 func (f *pingFlags) checkRanges(given func(string) bool) error {
 	switch {
@@ -119,22 +131,12 @@ func (f *pingFlags) checkRanges(given func(string) bool) error {
 		return cli.Usagef("--depth must be at least 1, and times --threads at most %d", maxInFlight)
 	case given("rate") && !(f.rate >= minRate && f.rate < math.Inf(1)):
 		return cli.Usagef("--rate must be at least %v calls a second", minRate)
-	case f.size > pingprog.MaxSize:
-		return cli.Usagef("--size must be at most %v", cli.Size(pingprog.MaxSize))
-	case int64(f.size)*int64(f.depth*f.threads) > maxBuffered:
+	case int64(f.spec.Size)*int64(f.depth*f.threads) > maxBuffered:
 		return cli.Usagef("--size times --depth times --threads must be at most %d GiB", maxBuffered>>30)
 	case given("plot") && !strings.EqualFold(filepath.Ext(f.plot), ".svg"):
 		return cli.Usagef("--plot writes SVG: give a name that ends in .svg")
 	}
 	return nil
-}
-
-// sizes returns the size of each run.
-func (f *pingFlags) sizes() (sizes []int) {
-	for size := 64; f.sweep && size < f.spec.Size; size *= 2 {
-		sizes = append(sizes, size)
-	}
-	return append(sizes, f.spec.Size)
 }
 
 func (f *pingFlags) loadConfig(size int) load.Config {
@@ -144,7 +146,7 @@ func (f *pingFlags) loadConfig(size int) load.Config {
 	}
 	config.Spec.Size = size
 	if config.Limit == (load.Limit{}) {
-		if config.Limit = (load.Limit{Calls: defaultCalls, Duration: defaultSpan}); f.sweep {
+		if config.Limit = (load.Limit{Calls: defaultCalls, Duration: defaultSpan}); f.several() {
 			config.Limit.Duration = defaultSweepSpan
 		}
 	}

@@ -49,11 +49,11 @@ type figures struct {
 }
 
 func figuresOf(size int, r *load.Result) figures {
-	micros := func(percent float64) float64 { return float64(r.Percentile(percent)) / 1000 }
+	at := func(percent float64) float64 { return float64(r.Percentile(percent)) / 1000 }
 	return figures{
 		Size: size, Calls: r.Calls, Errors: r.Errors, Seconds: r.Elapsed.Seconds(),
 		CallsPerSecond: math.Round(r.CallsPerSecond()*1e3) / 1e3, MBPerSecond: math.Round(r.MBPerSecond()*1e6) / 1e6,
-		Min: micros(0), P50: micros(50), P90: micros(90), P99: micros(99), P999: micros(99.9), Max: micros(100),
+		Min: at(0), P50: at(50), P90: at(90), P99: at(99), P999: at(99.9), Max: at(100),
 	}
 }
 
@@ -63,15 +63,13 @@ func (p *pinger) report(failure error, interrupted bool) report {
 		Device: p.route.Device, Simulated: p.route.simulated, MTU: p.route.MTU, Register: p.route.strategy,
 		Op: p.spec.Op.String(), Program: p.spec.Program, Version: p.spec.Version, Procedure: p.spec.Procedure,
 		Verify: p.spec.Verify, Connections: p.threads, Depth: p.depth, Rate: p.rate,
-		figures: figuresOf(p.spec.Size, p.total()), Interrupted: interrupted,
+		figures: figuresOf(p.spec.Size, p.total), Interrupted: interrupted,
 	}
 	if p.route.GID.IsValid() {
 		r.GID = p.route.GID.String()
 	}
-	if p.sweep {
-		for _, each := range p.runs {
-			r.Sweep = append(r.Sweep, figuresOf(each.size, each.Result))
-		}
+	if p.several() {
+		r.Sweep = p.runs
 	}
 	if failure != nil {
 		// A script that looks only at the count must not take a failed dial for success.

@@ -24,13 +24,8 @@ type pinger struct {
 	probe   bool // whether the version is to be asked of the server
 	clients []oncrpc.Client
 	route   route
-	runs    []run
-}
-
-// run is the measurement of one size.
-type run struct {
-	size int
-	*load.Result
+	total   *load.Result
+	runs    []figures // one for each size
 }
 
 func ping(cmd *cobra.Command, flags *pingFlags, args []string) error {
@@ -41,15 +36,18 @@ func ping(cmd *cobra.Command, flags *pingFlags, args []string) error {
 	if target.host == "" && (len(args) > 0 || cmd.Flags().Changed("port")) {
 		return cli.Usagef("the host is missing: write %s", cmd.UseLine())
 	}
+	if flags.simulate && (target.host != "" || flags.source.IsValid()) {
+		return cli.Usagef("--simulate is for the self-test, which takes no host and no --source")
+	}
 	target.transport = cmp.Or(target.transport, rdma)
-	p := &pinger{pingFlags: flags, target: target, text: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
+	p := &pinger{pingFlags: flags, target: target, text: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), total: load.NewResult()}
 	p.probe = flags.spec.Op == pingprog.Null && !cmd.Flags().Changed("version")
 	if flags.json {
 		p.text = io.Discard
 	}
 	ctx := cmd.Context()
 	err = p.withPlot(func() error { return p.measure(ctx) })
-	if ctx.Err() != nil && p.total().Calls == 0 {
+	if ctx.Err() != nil && p.total.Calls == 0 {
 		err = errors.New("interrupted before any call had ended")
 	}
 	if flags.json {
@@ -74,14 +72,19 @@ func (p *pinger) measure(ctx context.Context) (err error) {
 		return p.explain(err)
 	}
 	p.printHeader()
-	for _, size := range p.sizes() {
+	for _, size := range p.sizes {
 		config := p.loadConfig(size)
 		clearProgress := p.showProgress(&config)
 		result, err := load.Run(ctx, p.clients, config)
 		clearProgress()
 		if result.Calls+result.Errors > 0 {
-			p.runs = append(p.runs, run{size, result})
-			p.printRun(p.runs[len(p.runs)-1], ctx.Err() != nil)
+			run := figuresOf(size, result)
+			p.total.Add(result)
+			if p.runs = append(p.runs, run); p.several() {
+				printRow(p.text, run)
+			} else {
+				p.printSummary(ctx.Err() != nil)
+			}
 		}
 		if err != nil || ctx.Err() != nil {
 			return p.explain(err)
@@ -101,15 +104,6 @@ func (p *pinger) probeVersion(ctx context.Context) (err error) {
 		return fmt.Errorf("%w within %v", load.ErrTimeout, p.timeout)
 	}
 	return err
-}
-
-// total sums up all runs.
-func (p *pinger) total() *load.Result {
-	total := load.NewResult()
-	for _, r := range p.runs {
-		total.Add(r.Result)
-	}
-	return total
 }
 
 // explain adds the cure to the failure of a call.

@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/verbena-rdma/verbena/internal/load"
 	"github.com/verbena-rdma/verbena/internal/plot"
 )
 
@@ -26,7 +27,7 @@ func (p *pinger) withPlot(measure func() error) error {
 	}
 	failure := cmp.Or(file.Close(), measure())
 	switch {
-	case p.total().Calls > 0:
+	case p.total.Calls > 0:
 		err = os.WriteFile(p.plot, p.figure().SVG(), 0o666)
 	case missing != nil:
 		err = os.Remove(p.plot)
@@ -35,27 +36,27 @@ func (p *pinger) withPlot(measure func() error) error {
 }
 
 func (p *pinger) figure() *plot.Figure {
-	figure := &plot.Figure{Title: p.describeCalls(), Subtitle: p.describeRoute()}
+	figure := &plot.Figure{Title: p.describeCall(), Notes: []string{p.describeLoad(), p.describeRoute()}}
 	if p.route.simulated {
-		figure.Subtitle += " (simulated adapter: software cost only)"
+		figure.Notes = append(figure.Notes, "simulated adapter: software cost only")
 	}
-	if p.sweep {
+	if p.several() {
 		figure.Charts = sweepCharts(p.runs)
 	} else {
-		figure.Charts = []plot.Chart{distributionChart(p.runs[0])}
+		figure.Charts = []plot.Chart{distributionChart(p.total)}
 	}
 	return figure
 }
 
-func spanLabel(nanoseconds float64) string {
-	if nanoseconds == 0 {
+func spanLabel(microseconds float64) string {
+	if microseconds == 0 {
 		return "0"
 	}
-	return strings.NewReplacer(".00 ", " ", ".0 ", " ").Replace(span(time.Duration(nanoseconds)))
+	return strings.NewReplacer(".00 ", " ", ".0 ", " ").Replace(micros(microseconds))
 }
 
 // distributionChart gives each further nine of the percentile the same width.
-func distributionChart(r run) plot.Chart {
+func distributionChart(r *load.Result) plot.Chart {
 	const pointsPerNine = 40
 	nines := max(1, int(math.Ceil(math.Log10(float64(r.Calls)))))
 	percentile := func(nines float64) float64 { return 100 * (1 - math.Pow(10, -nines)) }
@@ -69,27 +70,27 @@ func distributionChart(r run) plot.Chart {
 	}
 	for i := range nines*pointsPerNine + 1 {
 		x := float64(i) / pointsPerNine
-		chart.Series[0].Points = append(chart.Series[0].Points, plot.Point{X: x, Y: float64(r.Percentile(percentile(x)))})
+		chart.Series[0].Points = append(chart.Series[0].Points, plot.Point{X: x, Y: r.Percentile(percentile(x)).Seconds() * 1e6})
 	}
 	return chart
 }
 
-func sweepCharts(runs []run) []plot.Chart {
+// sweepCharts spaces the sizes evenly, which suits both doubling and counting up.
+func sweepCharts(runs []figures) []plot.Chart {
+	const mostLabels = 9
+	runs = slices.DeleteFunc(slices.Clone(runs), func(r figures) bool { return r.Calls == 0 })
 	var ticks []plot.Tick
 	p50, p99, bandwidth := plot.Series{Name: "p50"}, plot.Series{Name: "p99"}, plot.Series{}
 	for i, r := range runs {
-		if r.Calls == 0 {
-			continue
+		x := float64(i)
+		if (len(runs)-1-i)%((len(runs)+mostLabels-1)/mostLabels) == 0 {
+			ticks = append(ticks, plot.Tick{At: x, Label: byteCount(r.Size)})
+		} else if i == 0 {
+			ticks = append(ticks, plot.Tick{})
 		}
-		x := math.Log2(float64(max(r.size, 1)))
-		tick := plot.Tick{At: x}
-		if len(runs) <= 10 || (len(runs)-1-i)%2 == 0 {
-			tick.Label = byteCount(r.size)
-		}
-		ticks = append(ticks, tick)
-		p50.Points = append(p50.Points, plot.Point{X: x, Y: float64(r.Percentile(50))})
-		p99.Points = append(p99.Points, plot.Point{X: x, Y: float64(r.Percentile(99))})
-		bandwidth.Points = append(bandwidth.Points, plot.Point{X: x, Y: r.MBPerSecond()})
+		p50.Points = append(p50.Points, plot.Point{X: x, Y: r.P50})
+		p99.Points = append(p99.Points, plot.Point{X: x, Y: r.P99})
+		bandwidth.Points = append(bandwidth.Points, plot.Point{X: x, Y: r.MBPerSecond})
 	}
 	const size = "data in each call"
 	return []plot.Chart{

@@ -26,8 +26,8 @@ func printf(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, for
 
 func (p *pinger) printHeader() {
 	printf(p.text, "%s", p.describeRoute())
-	printf(p.text, "%s\n", p.describeCalls())
-	if p.sweep {
+	printf(p.text, "%s, %s\n", p.describeCall(), p.describeLoad())
+	if p.several() {
 		printf(p.text, sweepRow, "size", "calls", "calls/s", "MB/s", "min", "p50", "p99", "max")
 	}
 }
@@ -40,23 +40,26 @@ func (p *pinger) describeRoute() string {
 	return fmt.Sprintf("rdma %s: device %s port %d, GID %v, MTU %d", address, cli.Text(p.route.Device), p.route.Port, p.route.GID, p.route.MTU)
 }
 
-func (p *pinger) describeCalls() string {
-	var parts []string
+func (p *pinger) describeCall() string {
 	switch spec := p.spec; {
-	case spec.Op != pingprog.Null && p.sweep:
-		parts = append(parts, fmt.Sprintf("%v of up to %s", spec.Op, byteCount(spec.Size)))
+	case spec.Op != pingprog.Null && p.several():
+		return fmt.Sprintf("%v of %s to %s", spec.Op, byteCount(p.sizes[0]), byteCount(spec.Size))
 	case spec.Op != pingprog.Null:
-		parts = append(parts, fmt.Sprintf("%v of %s", spec.Op, byteCount(spec.Size)))
+		return fmt.Sprintf("%v of %s", spec.Op, byteCount(spec.Size))
 	case spec.Procedure == 0:
-		parts = append(parts, fmt.Sprintf("NULL of program %d version %d", spec.Program, spec.Version))
+		return fmt.Sprintf("NULL of program %d version %d", spec.Program, spec.Version)
 	default:
-		parts = append(parts, fmt.Sprintf("procedure %d of program %d version %d", spec.Procedure, spec.Program, spec.Version))
+		return fmt.Sprintf("procedure %d of program %d version %d", spec.Procedure, spec.Program, spec.Version)
 	}
+}
+
+func (p *pinger) describeLoad() string {
+	var parts []string
 	if p.spec.Verify && p.spec.Op != pingprog.Null {
 		parts = append(parts, "every byte verified")
 	}
 	if p.spec.Op != pingprog.Null && p.target.transport == rdma {
-		parts = append(parts, "keys "+p.route.strategy)
+		parts = append(parts, "registration: "+p.route.strategy)
 	}
 	parts = append(parts, english.Plural(p.threads, "connection", ""), fmt.Sprintf("depth %d", p.depth))
 	if p.rate > 0 {
@@ -67,12 +70,13 @@ func (p *pinger) describeCalls() string {
 
 const sweepRow = "%9s %9s %10s %9s %9s %9s %9s %9s"
 
-func (p *pinger) printRun(r run, interrupted bool) {
-	if p.sweep {
-		printf(p.text, sweepRow, byteCount(r.size), humanize.Comma(r.Calls), figure(r.CallsPerSecond()), figure(r.MBPerSecond()),
-			span(r.Percentile(0)), span(r.Percentile(50)), span(r.Percentile(99)), span(r.Percentile(100)))
-		return
-	}
+func printRow(w io.Writer, run figures) {
+	printf(w, sweepRow, byteCount(run.Size), humanize.Comma(run.Calls), figure(run.CallsPerSecond), figure(run.MBPerSecond),
+		micros(run.Min), micros(run.P50), micros(run.P99), micros(run.Max))
+}
+
+func (p *pinger) printSummary(interrupted bool) {
+	r := p.total
 	summary := fmt.Sprintf("%s, %s in %s: %s calls/s", counted(r.Calls, "call"), counted(r.Errors, "error"), span(r.Elapsed), figure(r.CallsPerSecond()))
 	if p.spec.Op != pingprog.Null {
 		summary += ", " + figure(r.MBPerSecond()) + " MB/s"
@@ -88,7 +92,7 @@ func (p *pinger) printRun(r run, interrupted bool) {
 	printf(p.text, "\n"+row, "min", "p50", "p90", "p99", "p99.9", "max")
 	printf(p.text, row+"\n", span(r.Percentile(0)), span(r.Percentile(50)), span(r.Percentile(90)),
 		span(r.Percentile(99)), span(r.Percentile(99.9)), span(r.Percentile(100)))
-	printHistogram(p.text, r.Result)
+	printHistogram(p.text, r)
 }
 
 func printHistogram(w io.Writer, r *load.Result) {
@@ -125,6 +129,8 @@ func figure(v float64) string {
 	}
 	return strconv.FormatFloat(v, 'f', min(4, 2-int(math.Floor(math.Log10(v*1.0005)))), 64)
 }
+
+func micros(n float64) string { return span(time.Duration(math.Round(n * float64(time.Microsecond)))) }
 
 // span writes a time in the unit that gives it three digits.
 func span(d time.Duration) string {

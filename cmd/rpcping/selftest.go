@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -22,8 +23,12 @@ var simulatedAddr = netip.MustParseAddr("192.0.2.1")
 func (p *pinger) startSelfTest(ctx context.Context) (stop func() error, err error) {
 	stopKernel := func() error { return nil }
 	local, whyNot := p.source.Addr, error(nil)
-	if !local.IsValid() {
-		local, whyNot = realAddress(ctx)
+	if p.simulate {
+		whyNot = errors.New("as --simulate asks")
+	} else if !local.IsValid() {
+		if local, whyNot = realAddress(ctx); whyNot != nil {
+			whyNot = fmt.Errorf("%w; see rpcping doctor", whyNot)
+		}
 	}
 	if whyNot != nil {
 		kernel := sim.New(nil)
@@ -33,7 +38,7 @@ func (p *pinger) startSelfTest(ctx context.Context) (stop func() error, err erro
 			return kernel.Close()
 		}
 		local, p.route.simulated = simulatedAddr, true
-		printf(p.text, "self-test on the simulated adapter: the figures are software cost only (%v; see rpcping doctor)", whyNot)
+		printf(p.text, "self-test on the simulated adapter: the figures are software cost only (%v)", whyNot)
 	}
 
 	handler := pingprog.NewHandler()

@@ -44,6 +44,11 @@ type Config struct {
 	Progress func(calls int64, elapsed time.Duration)
 }
 
+// due returns when the nth call, from 0, should begin at Rate.
+func (c *Config) due(n int64) time.Duration {
+	return time.Duration(float64(n) / c.Rate * float64(time.Second))
+}
+
 // Run makes calls on every client at once. The first failure ends the run, once
 // the calls in flight have ended, and is returned. When ctx ends, so does the
 // run, without an error. The Result always covers the calls that had ended.
@@ -69,7 +74,10 @@ func Run(ctx context.Context, clients []oncrpc.Client, config Config) (*Result, 
 		for _, w := range workers {
 			result.Add(&Result{Calls: w.calls.Load(), Errors: w.errors, Latency: w.latency})
 		}
-		result.Elapsed = measured.elapsed
+		if result.Elapsed = measured.elapsed; config.Rate > 0 {
+			// The last call's place in the schedule lasts a whole interval too.
+			result.Elapsed = max(result.Elapsed, config.due(result.Calls))
+		}
 		result.Bytes = result.Calls * int64(config.Spec.Bytes())
 	}
 	return result, errors.Join(err, workload.Close())

@@ -18,7 +18,7 @@ func (w *worker) openLoop(ctx context.Context, p *phase, index, connections int)
 	await := func() (due time.Duration, ok bool) {
 		turn.Lock()
 		defer turn.Unlock()
-		due = time.Duration(float64(begun*int64(connections)+int64(index)) / p.Rate * float64(time.Second))
+		due = p.due(begun*int64(connections) + int64(index))
 		// A schedule that has fallen behind still ends on time.
 		ok = p.allows(begun, max(due, p.now())) && p.sleepUntil(ctx, due)
 		begun++

@@ -11,8 +11,9 @@ import (
 
 // Figure is a column of charts under one title.
 type Figure struct {
-	Title, Subtitle string
-	Charts          []Chart
+	Title  string
+	Notes  []string // lines under the title
+	Charts []Chart
 }
 
 // Chart shows series over the same X axis.
@@ -44,7 +45,8 @@ type Point struct{ X, Y float64 }
 // The layout, in pixels.
 const (
 	width       = 860
-	headHeight  = 64
+	titleHeight = 44
+	noteHeight  = 19
 	chartHeight = 360
 	left, right = 84, width - 40
 	above       = 34 // a chart's frame, for the Y label and the legend
@@ -58,11 +60,14 @@ var colours = [...]string{"#0072b2", "#d55e00", "#009e73"}
 // SVG returns the figure as a document.
 func (f *Figure) SVG() []byte {
 	var c canvas
+	headHeight := titleHeight + noteHeight*len(f.Notes)
 	height := headHeight + chartHeight*len(f.Charts)
 	c.printf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="13" fill="#333">`, width, height)
 	c.printf(`<rect width="100%%" height="100%%" fill="#fff"/>`)
 	c.text(24, 30, `font-size="18" font-weight="bold"`, f.Title)
-	c.text(24, 52, `fill="#666"`, f.Subtitle)
+	for i, note := range f.Notes {
+		c.text(24, float64(titleHeight+8+noteHeight*i), `fill="#666"`, note)
+	}
 	for i := range f.Charts {
 		f.Charts[i].draw(&c, float64(headHeight+chartHeight*i+above))
 	}

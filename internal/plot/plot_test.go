@@ -32,7 +32,7 @@ func TestAxisSpansTheData(t *testing.T) {
 
 func TestTextStaysText(t *testing.T) {
 	const title = `</text><script>&"`
-	svg := (&Figure{Title: title, Subtitle: "\x00\x1b", Charts: []Chart{chartOf(0), chartOf(5), chartOf(1, 1e9)}}).SVG()
+	svg := (&Figure{Title: title, Notes: []string{"\x00\x1b"}, Charts: []Chart{chartOf(0), chartOf(5), chartOf(1, 1e9)}}).SVG()
 	var document struct {
 		Texts []string `xml:"text"`
 	}

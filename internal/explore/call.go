@@ -8,9 +8,12 @@ import (
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
-// prompt bounds the time from a cancellation or Close to the return: the grace
-// for neighbours, then the wait for a drain, and some slack.
-const prompt = 600 * time.Millisecond
+const (
+	cancelGrace = 100 * time.Millisecond
+	// prompt bounds the time from a cancellation or Close to the return: the
+	// grace for neighbours, then the wait for a drain, and some slack.
+	prompt = cancelGrace + 300*time.Millisecond
+)
 
 // call is a call with what should become of it.
 type call struct {

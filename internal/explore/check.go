@@ -3,6 +3,7 @@ package explore
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -81,13 +82,22 @@ func (w *world) checkExposures() {
 
 func (w *world) checkViolations() {
 	for _, v := range w.kernel.Violations() {
-		// Taking a buffer back by force leaves the server with a dead key, by design.
-		if (v.Rule == sim.RemoteProtection || v.Rule == sim.BadInvalidation) && w.has(cancels|losses) {
+		// A key that was taken back by force may still be in the server's hands,
+		// or in a bind that a stalled send queue has not reached.
+		deadKey := v.Rule == sim.RemoteProtection || v.Rule == sim.BadInvalidation || v.Rule == sim.BadBind
+		if deadKey && w.graceHasEnded() {
 			w.tell("dead key used", v)
 		} else {
 			w.fail("%v", v)
 		}
 	}
+}
+
+// graceHasEnded tells whether any job was given up for long enough to lose its keys.
+func (w *world) graceHasEnded() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.jobs, func(j *job) bool { return !j.givenUp.IsZero() && time.Since(j.givenUp) >= cancelGrace })
 }
 
 // audit runs when all is closed.

@@ -24,30 +24,45 @@ const replayVariable = "VERBENA_SEED"
 // Totals counts what happened in some seeds, by kind.
 type Totals map[string]int
 
+const seedsRun = "seeds"
+
+// replays bounds the runs of one seed. It fixes the schedule, but between two
+// actions Go still chooses among ready goroutines, timers and select cases.
+const replays = 200
+
 // Seeds runs count seeds from first as subtests, and stops at one that fails.
 // It changes the process's current kernel, so nothing may run beside it.
 func Seeds(t *testing.T, first, count uint64) Totals {
 	t.Helper()
-	text, replay := os.LookupEnv(replayVariable)
-	if replay {
-		seed, err := strconv.ParseUint(text, 10, 64)
-		if err != nil {
-			t.Fatalf("%s is %q, which is not a seed", replayVariable, text)
-		}
-		first, count = seed, 1
-	}
 	// A panic on any goroutine then shows the label that run gives it.
 	t.Setenv("GODEBUG", "tracebacklabels=1")
 	totals := Totals{}
+	if text, asked := os.LookupEnv(replayVariable); asked {
+		replay(t, text)
+		return totals
+	}
 	for seed := first; seed < first+count && !t.Failed(); seed++ {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			story := run(t, newPlan(seed))
-			if story.addTo(totals); replay && !t.Failed() {
-				t.Log(story)
-			}
+			totals[seedsRun]++
+			run(t, newPlan(seed)).addTo(totals)
 		})
 	}
 	return totals
+}
+
+func replay(t *testing.T, text string) {
+	t.Helper()
+	seed, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		t.Fatalf("%s is %q, which is not a seed", replayVariable, text)
+	}
+	var last *story
+	for n := 1; n <= replays; n++ {
+		if last = run(t, newPlan(seed)); t.Failed() {
+			t.Fatalf("failed in run %d", n)
+		}
+	}
+	t.Logf("passed %d times, the last like this:\n%v", replays, last)
 }
 
 // patience is the real time after which a seed is taken to spin, or to be stuck
@@ -56,10 +71,10 @@ const patience = 2 * time.Minute
 
 func run(t *testing.T, p plan) (s *story) {
 	t.Helper()
-	replay := fmt.Sprintf("replay it with: %s=%d go test ./internal/explore -run TestSeeds -v", replayVariable, p.seed)
+	hint := fmt.Sprintf("replay it with: %s=%d go test ./internal/explore -run TestSeeds -v", replayVariable, p.seed)
 	watchdog := time.AfterFunc(patience, func() {
 		debug.SetTraceback("all")
-		panic("the seed is stuck; " + replay)
+		panic("the seed is stuck; " + hint)
 	})
 	defer watchdog.Stop()
 	pprof.Do(context.Background(), pprof.Labels(replayVariable, strconv.FormatUint(p.seed, 10)), func(context.Context) {
@@ -69,7 +84,7 @@ func run(t *testing.T, p plan) (s *story) {
 			w.play()
 			if s.failed() {
 				// Printed at once: if goroutines are left behind, the bubble panics.
-				fmt.Fprintf(os.Stderr, "%+v\n%v\nseed %d failed; %s\n", p, s, p.seed, replay)
+				fmt.Fprintf(os.Stderr, "%+v\n%v\nseed %d failed; %s\n", p, s, p.seed, hint)
 				t.Errorf("seed %d: %s", p.seed, s.failures[0])
 			}
 		})

@@ -178,7 +178,7 @@ func (w *world) dial(place int) {
 	w.spawn(func() {
 		dialled, err := rpcrdma.Dial(context.Background(), w.address, &rpcrdma.ClientConfig{
 			Polling: uverbs.Sleep, Strategy: w.strategy, Credits: w.clientCredits, InlineSize: w.clientInline,
-			Callbacks: w.callbacks(), Trace: w.trace("client"),
+			CancelGrace: cancelGrace, Callbacks: w.callbacks(), Trace: w.trace("client"),
 		})
 		w.tell("dial", place, err)
 		w.mu.Lock()

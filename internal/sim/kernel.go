@@ -96,6 +96,9 @@ func (k *Kernel) Close() error {
 	if k.ticker != nil {
 		k.ticker.Stop()
 	}
+	// A ring's clean-up holds the Kernel, so a hook that leads to the ring would keep both for ever.
+	k.faults.onWork, k.faults.onSyscall, k.faults.onCMEvent = nil, nil, nil
+	k.faults.onGap.Store(nil)
 	if err := errors.Join(problems...); err != nil {
 		return fmt.Errorf("simulated adapter: %w", err)
 	}

@@ -109,7 +109,7 @@ func testSizes(t *testing.T, files *nfs4.FS, block int) {
 			t.Fatalf("WriteAt wrote %d of %d bytes", n, size)
 		}
 		got := make([]byte, size+3*block)
-		if n, err := file.ReadAt(got, 7); err != io.EOF || !bytes.Equal(got[:n], data) { //nolint:errorlint // it must be bare
+		if n, err := file.ReadAt(got, 7); err != io.EOF || !bytes.Equal(got[:n], data) { // it must be bare
 			t.Fatalf("ReadAt gave %d bytes for %d, or other ones, and %v", n, size, err)
 		}
 		var rest bytes.Buffer

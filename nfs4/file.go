@@ -50,7 +50,7 @@ var _ interface {
 func (f *File) Name() string { return f.name }
 
 func (f *File) fail(op string, err error) error {
-	if err == io.EOF { //nolint:errorlint // readers must return it bare
+	if err == io.EOF { // readers must return it bare
 		return err
 	}
 	return pathError(op, f.name, err)

@@ -101,9 +101,9 @@ func (u *uploader) next(bool) []byte {
 	if u.ended {
 		return nil
 	}
-	buffer, n := u.buffers.take(), 0
-	n, u.err = fill(u.r, buffer)
-	u.ended = n < len(buffer) || u.err != nil
+	buffer := u.buffers.take()
+	n, err := fill(u.r, buffer)
+	u.ended, u.err = n < len(buffer) || err != nil, err
 	return buffer[:n]
 }
 
@@ -122,7 +122,7 @@ func fill(r io.Reader, buffer []byte) (n int, err error) {
 		}
 		n += more
 	}
-	if err == io.EOF { //nolint:errorlint // only a bare one is a proper end
+	if err == io.EOF { // only a bare one is a proper end
 		err = nil
 	}
 	return n, err

@@ -39,6 +39,14 @@ func (a *Auth) appendTo(dst []byte) []byte {
 }
 
 func (a *Auth) decode(d *Decoder) {
+	if len(d.rest) >= 2*unit && binary.BigEndian.Uint64(d.rest) == 0 {
+		*a, d.rest = Auth{}, d.rest[2*unit:]
+	} else {
+		a.decodeAny(d)
+	}
+}
+
+func (a *Auth) decodeAny(d *Decoder) {
 	a.Flavor, a.Body = Flavor(d.Uint32()), d.Opaque()
 	if len(a.Body) > maxAuthBody {
 		d.fail("a credential or verifier has %d bytes, and %d is the most", len(a.Body), maxAuthBody)

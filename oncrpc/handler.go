@@ -2,6 +2,7 @@ package oncrpc
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -57,18 +58,21 @@ type Request struct {
 // call. r then shares the message's memory. [Serve] answers a header that is
 // malformed. It is for transports.
 func (r *Request) Parse(message []byte) {
-	d := &r.Args
-	d.Reset(message)
-	r.XID = uint32(d.Uint64() >> 32)
-	version := d.Uint32()
-	r.Program, r.Version, r.Procedure = d.Uint32(), d.Uint32(), d.Uint32()
+	var fixed [fixedCallHeader]byte
 	r.refusal = nil
-	if d.err != nil {
-		r.refusal = ErrGarbageArgs
+	if len(message) >= len(fixed) {
+		fixed, message = [len(fixed)]byte(message), message[len(fixed):]
+	} else {
+		copy(fixed[:], message)
+		message, r.refusal = nil, ErrGarbageArgs
 	}
-	if version != rpcVersion {
+	word := func(i int) uint32 { return binary.BigEndian.Uint32(fixed[i*unit:]) }
+	r.XID, r.Program, r.Version, r.Procedure = word(0), word(3), word(4), word(5)
+	if word(2) != rpcVersion {
 		r.refusal = ErrRPCVersion
 	}
+	d := &r.Args
+	d.Reset(message)
 	if r.Credential.decode(d); d.err != nil && r.refusal == nil {
 		r.refusal = AuthBadCredential
 	}

@@ -25,6 +25,7 @@ const (
 
 // Sizes of the headers with AUTH_NONE for credential and verifier.
 const (
+	fixedCallHeader  = 6 * unit // before the credential
 	plainCallHeader  = 10 * unit
 	plainReplyHeader = 6 * unit
 )

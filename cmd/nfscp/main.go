@@ -85,7 +85,7 @@ func (s *settings) run(cmd *cobra.Command, source, dest string) (err error) {
 		return cli.Usagef("%w", err)
 	}
 	// A bar would garble a file that goes to the same terminal.
-	screen := newScreen(cmd.ErrOrStderr(), !s.quiet && !(dest == "-" && cli.IsTerminal(job.Stdout)))
+	screen := newScreen(cmd.ErrOrStderr(), !s.quiet && (dest != "-" || !cli.IsTerminal(job.Stdout)))
 	job.Observer = screen
 	s.nfs.BlockSize, s.nfs.Timeout, s.nfs.OnGrace = int(s.block), cmp.Or(time.Duration(s.timeout), never), screen.inGrace
 	job.Dial = s.dial

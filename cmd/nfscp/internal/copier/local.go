@@ -27,7 +27,7 @@ func (machine) directory(path string) (directory, error) {
 }
 
 func (machine) split(path string) (dir, name string, err error) {
-	path = strings.TrimRight(path, "/"+string(filepath.Separator))
+	path = strings.TrimRight(filepath.FromSlash(path), string(filepath.Separator))
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSymlink {
 		if path, err = filepath.EvalSymlinks(path); err != nil {
 			return "", "", errors.New("it is a symbolic link that leads nowhere")

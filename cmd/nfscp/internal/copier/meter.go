@@ -52,7 +52,7 @@ type meteredReader struct {
 
 func (m *meteredReader) Read(p []byte) (int, error) {
 	n, err := m.r.Read(p)
-	if m.advance(int64(n)); err == io.EOF { //nolint:errorlint // it must stay bare
+	if m.advance(int64(n)); err == io.EOF { // it must stay bare
 		return n, io.EOF
 	}
 	return n, m.source.label.blame(err)

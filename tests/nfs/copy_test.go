@@ -1,0 +1,111 @@
+//go:build linux
+
+package nfs
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/rdmatest"
+)
+
+// copies runs nfscp, and checks its peak memory. The kernel's figure starts from
+// that of this process, so it is an upper bound.
+func (s *site) copies(args ...string) {
+	s.Helper()
+	start, p := time.Now(), s.nfscp(args...).start()
+	p.succeeds()
+	peak := p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
+	if s.Logf("%q: %v, at most %d MiB", args, time.Since(start).Round(time.Millisecond), peak/mib); peak >= 64*mib {
+		s.Error("that is too much memory")
+	}
+}
+
+func TestLargeFile(t *testing.T) {
+	for name, test := range map[string]struct {
+		size int
+		flag string
+	}{
+		"default": {256 * mib, "--quiet"}, "windows": {24*mib + 1, "--register=windows"}, "deep": {24*mib + 2, "--depth=32"},
+		"odd block": {mib + 3, "--block=3001"}, "tcp": {24*mib + 3, "--tcp"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.makeFile(s.data+"/file", test.size)
+			s.copies(test.flag, "file", s.url)
+			s.wantFile(s.export+"/file", test.size)
+			if owner := must(os.Stat(s.export + "/file")).Sys().(*syscall.Stat_t); owner.Uid != rdmatest.Nobody || owner.Gid != rdmatest.Nobody {
+				t.Errorf("the file belongs to %d:%d", owner.Uid, owner.Gid)
+			}
+			check(t, os.Remove(s.data+"/file"))
+			s.copies(test.flag, s.url+"file", "back")
+			s.wantFile(s.data+"/back", test.size)
+			s.wantNames(s.export, "file")
+			s.wantNames(s.data, "back")
+		})
+	}
+}
+
+// makeTree makes 1,000 files in 20 directories, and returns their contents by path.
+func (s *site) makeTree(root string) map[string][]byte {
+	sizes := []int{0, 1, 3, 511, 3777, 4095, 4097, 9001, 0, 17}
+	names := []string{"plain", "with  spaces ", "naïve café", "文件", "-dash", "100%", "new\nline"}
+	tree := map[string][]byte{}
+	for i := range 1000 {
+		path, size := fmt.Sprintf("%s %d/größe %d/%s%d", names[i%5], i%5, i%3, names[i%len(names)], i), sizes[i%len(sizes)]
+		if i%50 == 0 {
+			size = []int{65535, 65536, 65537, mib - 1000}[i/50%4]
+		}
+		tree[path] = noise[i:][:size]
+		check(s, os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o755))
+		check(s, os.WriteFile(filepath.Join(root, path), tree[path], 0o644))
+	}
+	return tree
+}
+
+func (s *site) wantTree(root string, want map[string][]byte) {
+	s.Helper()
+	found := 0
+	check(s, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			found++
+			if content, ok := want[must(filepath.Rel(root, path))]; !ok || !bytes.Equal(must(os.ReadFile(path)), content) {
+				s.Errorf("%q differs, or should not be there", path)
+			}
+		}
+		return err
+	}))
+	if found != len(want) {
+		s.Errorf("%s has %d files, want %d", root, found, len(want))
+	}
+}
+
+func TestTree(t *testing.T) {
+	s := newSite(t)
+	tree := s.makeTree(s.data + "/tree")
+	s.copies("-r", "tree", s.url)
+	s.wantTree(s.export+"/tree", tree)
+	s.copies("-r", s.url+"tree", "back")
+	s.wantTree(s.data+"/back", tree)
+}
+
+// Many large files at once compete for buffers and for locked memory.
+func TestTreeOfLargeFiles(t *testing.T) {
+	s := newSite(t)
+	const files, size = 20, 2*mib + 1
+	check(t, os.Mkdir(s.data+"/tree", 0o755))
+	for i := range files {
+		s.makeFile(fmt.Sprint(s.data, "/tree/", i), size)
+	}
+	s.copies("--register=windows", "-r", "tree", s.url)
+	s.copies("-r", s.url+"tree", "back")
+	for i := range files {
+		s.wantFile(fmt.Sprint(s.data, "/back/", i), size)
+	}
+}

@@ -107,17 +107,21 @@ func Interruptible(parent context.Context) (ctx context.Context, first <-chan os
 	caught, passed := make(chan os.Signal, 2), make(chan os.Signal, 1)
 	signal.Notify(caught, os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT)
 	go func() {
-		for range 2 {
+		var began time.Time
+		for {
 			select {
-			case s := <-caught:
-				select {
-				case passed <- s:
-				default:
-				}
 			case <-ctx.Done():
+				return
+			case s := <-caught:
+				// Programs such as timeout send one signal twice in a row.
+				if began.IsZero() {
+					began = time.Now()
+					passed <- s
+				} else if time.Since(began) > 250*time.Millisecond {
+					cancel(errors.New("interrupted"))
+				}
 			}
 		}
-		cancel(errors.New("interrupted"))
 	}()
 	return ctx, passed, func() {
 		signal.Stop(caught)

@@ -74,9 +74,11 @@ func (r rdmaTool) agree(command string, ours ...rdmaRow) {
 	for i, row := range theirs {
 		ours[i]["ifindex"], ours[i]["ifname"] = r.device.Index, r.device.Name
 		for key, value := range row {
-			// The tool's names for capability bits are its own, and its names for
-			// poll contexts are in another order than the kernel's.
-			if key != "caps" && key != "poll-ctx" && fmt.Sprint(ours[i][key]) != fmt.Sprint(value) {
+			// The tool's names for capability bits are its own, and those for poll
+			// contexts are in another order than the kernel's. Where an SRQ's command
+			// belongs, Debian 12's prints the first of its queue pairs.
+			ignored := key == "caps" || key == "poll-ctx" || key == "comm" && row["srqn"] != nil
+			if !ignored && fmt.Sprint(ours[i][key]) != fmt.Sprint(value) {
 				r.Fatalf("rdma %s differs in %s:\ntheirs %v\nours   %v", command, key, row, ours[i])
 			}
 		}
@@ -220,7 +222,7 @@ func TestRdmanlAgreesOnResourcesAndCounters(t *testing.T) {
 		for _, qps := range s.QPs {
 			ranges = append(ranges, strings.TrimSuffix(fmt.Sprintf("%d-%d", qps.First, qps.Last), fmt.Sprint("-", qps.First)))
 		}
-		return r.owned(s.Owner, rdmaRow{"srqn": s.ID, "pdn": s.PD, "cqn": s.CQ, "type": s.Type, "lqpn": strings.Join(ranges, ",")})
+		return r.owned(s.Owner, rdmaRow{"srqn": s.ID, "pdn": s.PD, "cqn": s.CQ, "type": s.Type, "lqpn": ranges})
 	})
 	// These are nfsd's listeners.
 	address := func(a netip.AddrPort) string { return fmt.Sprint(a.Addr(), ":", a.Port()) }

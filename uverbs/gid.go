@@ -1,9 +1,11 @@
 package uverbs
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"syscall"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
@@ -49,17 +51,16 @@ func (d *Device) queryGIDs(port int) ([]GIDEntry, error) {
 			return nil, err
 		}
 	}
-	const entrySize = unsafe.Sizeof(abi.IbUverbsGidEntry{})
-	var table [ioctl.MaxBuffer / entrySize]abi.IbUverbsGidEntry
-	var count uint64
-	if err := d.channel.Call(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_TABLE,
-		ioctl.Const(abi.UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE, uint64(entrySize)),
-		ioctl.Out(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, abi.Bytes(&table)),
-		ioctl.Out(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, abi.Bytes(&count))); err != nil {
+	// The kernel answers EINVAL if the table does not fit.
+	table, err := d.queryGIDTable(usualGIDs)
+	if errors.Is(err, syscall.EINVAL) {
+		table, err = d.queryGIDTable(ioctl.MaxBuffer / gidEntrySize)
+	}
+	if err != nil {
 		return nil, err
 	}
 	var entries []GIDEntry
-	for _, e := range table[:count] {
+	for _, e := range table {
 		if port == 0 || int(e.PortNum) == port {
 			entries = append(entries, GIDEntry{
 				Addr: gidAddr([16]byte(abi.Bytes(&e.Gid))), Port: int(e.PortNum), Index: int(e.GidIndex),
@@ -68,6 +69,21 @@ func (d *Device) queryGIDs(port int) ([]GIDEntry, error) {
 		}
 	}
 	return entries, nil
+}
+
+const (
+	usualGIDs    = 32
+	gidEntrySize = int(unsafe.Sizeof(abi.IbUverbsGidEntry{}))
+)
+
+func (d *Device) queryGIDTable(room int) ([]abi.IbUverbsGidEntry, error) {
+	table := make([]abi.IbUverbsGidEntry, room)
+	var count uint64
+	err := d.channel.Call(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_GID_TABLE,
+		ioctl.Const(abi.UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE, uint64(gidEntrySize)),
+		ioctl.Out(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, unsafe.Slice((*byte)(unsafe.Pointer(&table[0])), room*gidEntrySize)),
+		ioctl.Out(abi.UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, abi.Bytes(&count)))
+	return table[:count], err
 }
 
 func gidAddr(gid [16]byte) netip.Addr { return netip.AddrFrom16(gid).Unmap() }

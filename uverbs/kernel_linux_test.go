@@ -1,13 +1,16 @@
 package uverbs_test
 
 import (
+	"net/netip"
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -80,4 +83,19 @@ func TestStartingProgramsDuringTransfers(t *testing.T) {
 		default:
 		}
 	}
+}
+
+func TestManyGIDs(t *testing.T) {
+	const added = 40
+	on, _ := rdmatest.Veth(t)
+	r, link := newRig(t, on), must(netlink.LinkByName(on.Netdev))
+	last := netip.MustParseAddr("203.0.113.0")
+	for range added {
+		last = last.Next()
+		r.ok(netlink.AddrAdd(link, must(netlink.ParseAddr(last.String()+"/32"))))
+	}
+	for !slices.ContainsFunc(must(r.device.GIDs(1)), func(e uverbs.GIDEntry) bool { return e.Addr == last }) {
+		r.equal("port", r.event(uverbs.EventGIDChanged).Port, 1)
+	}
+	r.equal("more than were added", len(must(r.device.GIDs(1))) > added, true)
 }

@@ -18,7 +18,7 @@ import (
 func TestRandomCallsAndCloses(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, on *rdmatest.Device) {
 		seeds := uint64(12)
-		if on.Simulated {
+		if on.Simulated && !testing.Short() {
 			seeds = 200
 		}
 		var calls, successes int
@@ -84,11 +84,11 @@ func (m *monkey) expect(err error) {
 }
 
 func (m *monkey) play(steps int) {
-	makers := []func() error{m.allocPD, m.createCQ, m.register, m.createSRQ, m.createPair, m.createAH}
-	for _, maker := range makers {
+	moves := []func() error{m.allocPD, m.createCQ, m.register, m.createSRQ, m.createPair, m.createAH}
+	for _, maker := range moves {
 		m.ok(maker())
 	}
-	moves := append(makers, m.allocMW, m.createPair, m.post, m.post, m.post, m.post, m.receive, m.receive, m.poll, m.poll,
+	moves = append(moves, m.allocMW, m.createPair, m.post, m.post, m.post, m.post, m.receive, m.receive, m.poll, m.poll,
 		m.modify, m.closeOne, m.waitInBackground, m.closeInBackground)
 	deviceEnds := m.random.IntN(3 * steps)
 	m.owner.Lock()

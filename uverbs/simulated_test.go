@@ -56,6 +56,11 @@ func TestHostWithoutRDMA(t *testing.T) {
 	r.refused(errorOf(uverbs.Open("")), uverbs.ErrNoDevice, "rdma link add")
 }
 
+func TestOtherSystemsAreToldOfLinux(t *testing.T) {
+	simulate(t, sim.Config{}).FailSyscall(sim.NetlinkDial, 1, sys.ErrNeedsLinux)
+	(&rig{T: t}).refused(errorOf(uverbs.Open("")), uverbs.ErrNoDevice, "needs Linux")
+}
+
 func TestQueuesCountAsLockedMemory(t *testing.T) {
 	const limit = 256 << 10
 	simulate(t, sim.Config{LockLimit: limit})

@@ -9,7 +9,25 @@ type allowance struct {
 	waiting     fifo[*conn]
 }
 
-// take reserves n bytes, or puts c in line to be woken.
+// leaseAhead is what a connection takes beyond its need, while there is plenty,
+// so that a batch of calls costs one turn of the lock that all connections share.
+const leaseAhead = 4 << 20
+
+// lease makes c.leased cover n bytes more than c.buffered, if there is room.
+func (c *conn) lease(n int64) bool {
+	missing := c.buffered + n - c.leased
+	return missing <= 0 && !c.inAllowanceLine || c.server.buffered.take(c, max(missing, 0))
+}
+
+// returnLease gives back what the connection's exchanges do not use.
+func (c *conn) returnLease() {
+	if surplus := c.leased - c.buffered; surplus > 0 {
+		c.leased = c.buffered
+		c.server.buffered.release(surplus)
+	}
+}
+
+// take adds n bytes to c's lease, or puts c in line to be woken.
 func (a *allowance) take(c *conn, n int64) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -21,7 +39,11 @@ func (a *allowance) take(c *conn, n int64) bool {
 		}
 		return false
 	}
+	if a.used+n+leaseAhead <= a.limit/2 {
+		n += leaseAhead
+	}
 	a.used += n
+	c.leased += n
 	a.leaveLocked(c)
 	return true
 }

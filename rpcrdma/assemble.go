@@ -25,6 +25,12 @@ func (c *conn) appraise(x *exchange) error {
 	if len(h.Reads) > 0 && !c.canRead {
 		return errNoReads
 	}
+	if c.invalidate {
+		x.key = onlyKey(h)
+	}
+	if len(h.Reads) == 0 && h.Type == wire.Message {
+		return nil
+	}
 	slices.SortStableFunc(h.Reads, func(a, b wire.ReadSegment) int { return cmp.Compare(a.Position, b.Position) })
 	size, err := x.assemble(nil)
 	if err != nil {
@@ -34,9 +40,6 @@ func (c *conn) appraise(x *exchange) error {
 		return fmt.Errorf("%w: the call has %d bytes, and MaxMessage is %d", oncrpc.ErrTooLarge, size, limit)
 	}
 	x.size = int(size)
-	if c.invalidate {
-		x.key = onlyKey(h)
-	}
 	return nil
 }
 
@@ -80,8 +83,7 @@ func (c *conn) admit(x *exchange) bool {
 		results += chunk.Size()
 	}
 	cost := pulled + min(results, int64(config.MaxMessage))
-	if c.buffered > 0 && c.buffered+cost > config.MaxBuffered/8 || pulled > 0 && c.beingPulled >= maxBeingPulled ||
-		!c.server.buffered.take(c, cost) {
+	if c.buffered > 0 && c.buffered+cost > config.MaxBuffered/8 || pulled > 0 && c.beingPulled >= maxBeingPulled || !c.lease(cost) {
 		return false
 	}
 	x.cost = cost

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/wire"
+	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -25,6 +26,7 @@ type conn struct {
 	link
 	requester
 	responder
+	prober
 
 	// ctx is given to handlers, and ends when err is set.
 	ctx  context.Context
@@ -44,6 +46,7 @@ func (c *conn) begin() {
 	c.ctx, c.stop = context.WithCancelCause(c.cm.Context())
 	c.peer, c.device = c.cm.RemoteAddr(), c.cm.Device().Name()
 	c.initRequester()
+	c.startProbing()
 	c.current, c.conns = c, append(c.conns, c)
 	c.note(Connected, 0, 0, 0, nil)
 }
@@ -100,6 +103,7 @@ func (c *conn) pump() {
 	if c.active > 0 && c.err == nil {
 		c.pumpExchanges()
 	}
+	c.returnLease()
 	if c.queue.len() > 0 && c.current == c {
 		c.issueCalls()
 	}
@@ -174,7 +178,7 @@ func (c *conn) keyEnded(completion *uverbs.Completion) *frwr.Region {
 }
 
 // errFlushed stands until a completion or the connection manager tells more.
-var errFlushed = errors.New("the connection was lost")
+var errFlushed = fmt.Errorf("%w by this side's device, which stopped the queue pair; check its link and the kernel log", rdmacm.ErrDisconnected)
 
 func (c *conn) failed(completion *uverbs.Completion) {
 	if completion.Status == uverbs.StatusFlushed {
@@ -189,6 +193,7 @@ func (c *conn) failed(completion *uverbs.Completion) {
 // drained and are destroyed: only then is every key surely dead.
 func (c *conn) teardown(releaseDomain func() error) {
 	c.polled = true
+	c.probeTimer.Stop()
 	if errors.Is(c.err, errFlushed) && c.cm.Context().Err() != nil {
 		c.err = context.Cause(c.cm.Context())
 	}

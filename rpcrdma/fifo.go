@@ -20,11 +20,16 @@ func (q *fifo[T]) grow() {
 	q.ring, q.head, q.tail = larger, 0, q.len()
 }
 
-func (q *fifo[T]) push(item T) {
+// next returns the empty place behind the tail, to be filled before the tail moves.
+func (q *fifo[T]) next() *T {
 	if q.len() == len(q.ring) {
 		q.grow()
 	}
-	*q.at(q.tail) = item
+	return q.at(q.tail)
+}
+
+func (q *fifo[T]) push(item T) {
+	*q.next() = item
 	q.tail++
 }
 

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
-	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 // guard ends a server's connection: when the peer stalls or idles, and gently
@@ -65,11 +64,8 @@ func (c *conn) continueDrain() {
 	case c.active > 0:
 	case !c.closing:
 		if c.canAdd() {
-			// An empty write needs no key, and completes after all before it.
 			c.closing = true
-			barrier := c.send.addMemory(uverbs.OpWrite, uverbs.SGE{}, true)
-			barrier.RKey, barrier.RemoteAddr = 0, 0
-			c.post()
+			c.postEmptyWrite()
 		}
 	case c.send.done(c.send.signaled):
 		c.fail(oncrpc.ErrServerClosed)

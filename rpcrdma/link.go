@@ -60,7 +60,7 @@ func (l *link) open(config linkConfig) (err error) {
 	// Linux's server sends up to its own 4 KiB, whatever a client advertises.
 	l.recv.slotSize = max(config.inlineSize, defaultInlineSize)
 	ringSize := max(smallestRing, 4<<bits.Len(uint(config.inlineSize-1)))
-	memory := make([]byte, ringSize+config.slots*l.recv.slotSize)
+	memory := make([]byte, ringSize+config.slots*l.recv.stride())
 	if l.mr, err = l.domain.PD().Register(memory, uverbs.LocalWrite); err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (l *link) addSlots(n int) bool {
 	if l.refusals--; l.refusals > 0 {
 		return false
 	}
-	spare := l.domain.TryAllocate(n * l.recv.slotSize)
+	spare := l.domain.TryAllocate(n * l.recv.stride())
 	if spare == nil {
 		l.refusals = refusalsPerTry
 		return false
@@ -115,6 +115,9 @@ func (l *link) flush() error {
 		}
 	}
 	q := &l.send
+	if q.signalDue {
+		q.signalLast()
+	}
 	var n int
 	var err error
 	switch batch := q.batch[q.first:q.length]; {

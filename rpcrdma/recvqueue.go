@@ -24,12 +24,16 @@ type recvQueue struct {
 	posted   int             // with the device, or in batch
 }
 
+// stride sets the slots a cache line further apart than their size. Messages
+// are mostly short, and would otherwise all compete for the same cache sets.
+func (q *recvQueue) stride() int { return q.slotSize + cacheLine }
+
 // adopt cuts registered memory into slots.
 func (q *recvQueue) adopt(mr *uverbs.MR, memory []byte) {
-	slots := make([]slot, len(memory)/q.slotSize)
+	slots := make([]slot, len(memory)/q.stride())
 	for i := range slots {
 		s := &slots[i]
-		s.buffer = memory[i*q.slotSize:][:q.slotSize:q.slotSize]
+		s.buffer = memory[i*q.stride():][:q.slotSize:q.slotSize]
 		s.sges[0], s.id = mr.SGE(s.buffer), receiveID|uint64(len(q.slots))
 		q.slots = append(q.slots, s)
 		q.repost(s)

@@ -12,10 +12,16 @@ import (
 // planReply decides how a handler's reply travels, and turns x.header into its
 // header. Nothing is written until all of it is known to fit. It needs no lock.
 func (x *exchange) planReply() {
+	if x.planned {
+		return
+	}
+	x.planned = true
 	h := &x.header
-	x.rpcHeader = x.reply.AppendHeader(x.rpcHeader[:0], h.XID)
+	if !x.relayed {
+		x.rpcHeader = x.reply.AppendHeader(x.rpcHeader[:0], h.XID)
+	}
 	x.reduction = reduction{}
-	if !h.HasChunks() && wire.MinLen+len(x.rpcHeader)+x.reply.Len() <= x.conn.sendLimit {
+	if x.refusal != nil || !h.HasChunks() && wire.MinLen+len(x.rpcHeader)+x.reply.Len() <= x.conn.sendLimit {
 		return
 	}
 	if x.refusal = x.planChunks(); x.refusal != nil {
@@ -49,6 +55,9 @@ func (x *exchange) planChunks() error {
 			oncrpc.ErrTooLarge, size, max(h.Reply.Size(), int64(c.sendLimit-h.Len())))
 	}
 	h.Type = wire.NoMessage
+	if x.relayed && x.reply.Len() == 0 {
+		return x.fill(h.Reply, x.rpcHeader)
+	}
 	return x.fill(h.Reply, x.appendReply(x.allocate(size)[:0]))
 }
 
@@ -75,6 +84,10 @@ func (x *exchange) fill(chunk wire.Chunk, data []byte) error {
 // sendReply adds an exchange's writes and then its Send, and tells whether all
 // are in the send queue.
 func (c *conn) sendReply(x *exchange) bool {
+	if x.refusal == errNoReply {
+		c.release(x)
+		return true
+	}
 	if len(x.moves) > 0 && !c.addMoves(x, uverbs.OpWrite) {
 		return false
 	}
@@ -104,9 +117,9 @@ func (c *conn) sendReply(x *exchange) bool {
 	}
 	// Only now, since the results may have referred to the arguments.
 	c.recv.repost(x.slot)
-	c.send.addRing(op, message, len(x.moves) > 0).RKey = x.key
+	c.send.addRing(op, message, false).RKey = x.key
 	if len(x.moves) > 0 {
-		c.inTransfer.push(transfer{number: c.send.added, last: x, replied: true})
+		c.releaseOnceSent(x)
 	} else {
 		c.release(x)
 	}

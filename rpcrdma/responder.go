@@ -11,6 +11,7 @@ import (
 type responder struct {
 	handler oncrpc.Handler
 	server  *Server // nil on a client
+	stream  *stream // of a StreamListener, from the first call on
 	// grant is the credits that replies give. Each has a receive buffer, which
 	// its call keeps until the reply, so a client that obeys it finds one posted.
 	grant int
@@ -22,6 +23,7 @@ type responder struct {
 	// An exchange with chunks passes through these in order; others skip some.
 	admitting, pulling, replying fifo[*exchange]
 	inTransfer                   fifo[transfer]
+	leased                       int64 // of MaxBuffered; at least buffered
 	buffered, beingPulled        int64
 	stagingBuffers               int
 	inAllowanceLine              bool  // guarded by the allowance
@@ -47,6 +49,8 @@ type exchange struct {
 	request   oncrpc.Request
 	reply     oncrpc.Reply
 	rpcHeader []byte
+	relayed   bool // the handler has set rpcHeader, in memory that is not kept
+	planned   bool
 	reduction reduction
 	score     *score
 	run       func() // kept, since a go statement with arguments allocates
@@ -69,7 +73,7 @@ func (c *conn) accept(s *slot, payload []byte, refusal error) {
 		x = c.newExchange()
 	}
 	h := &c.header
-	x.slot, x.message, x.size, x.refusal, x.key = s, payload, len(payload), refusal, 0
+	x.slot, x.message, x.refusal, x.key, x.planned = s, payload, refusal, 0, false
 	c.active++
 	c.note(CallReceived, h.XID, 0, len(payload), nil)
 	if c.server != nil && int(h.Credits) > c.grant {
@@ -100,6 +104,9 @@ func (c *conn) newExchange() *exchange {
 	x.run, x.request.Peer = x.runAside, c.endpoint
 	if c.server != nil {
 		x.reply.Allocate = x.allocate
+		if c.server.relays {
+			x.request.Peer = relayPeer{c.endpoint, x}
+		}
 	}
 	return x
 }
@@ -129,11 +136,8 @@ const maxReplyKept = 64 << 10
 
 // release ends an exchange that neither a handler nor the device uses.
 func (c *conn) release(x *exchange) {
-	if x.cost > 0 {
-		c.buffered -= x.cost
-		c.server.buffered.release(x.cost)
-		x.cost = 0
-	}
+	c.buffered -= x.cost
+	x.cost = 0
 	if len(x.buffers) > 0 || x.header.HasChunks() {
 		for _, buffer := range x.buffers {
 			// The arena's own buffer, freed once.
@@ -143,8 +147,11 @@ func (c *conn) release(x *exchange) {
 		clear(x.moves)
 		x.buffers, x.moves, x.moved, x.message = x.buffers[:0], x.moves[:0], 0, nil
 		x.header.ClearChunks()
-		x.request.Parse(nil)
+		x.request = oncrpc.Request{Peer: x.request.Peer}
 		x.reply.Reset()
+	}
+	if x.relayed {
+		x.relayed, x.rpcHeader = false, nil
 	}
 	if cap(x.reply.Bytes()) > maxReplyKept {
 		x.reply.Encoder = oncrpc.Encoder{}
@@ -157,14 +164,18 @@ func (c *conn) release(x *exchange) {
 // with a running handler end when it returns.
 func (c *conn) endExchanges() {
 	for c.inTransfer.len() > 0 {
-		t := c.inTransfer.pop()
-		if c.endTransfer(&t); t.last != nil {
-			c.release(t.last)
+		if last, _ := c.endTransfer(); last != nil {
+			c.release(last)
 		}
 	}
-	for _, queue := range []*fifo[*exchange]{&c.admitting, &c.pulling, &c.quick, &c.replying} {
+	for _, queue := range []*fifo[*exchange]{&c.admitting, &c.pulling, &c.replying} {
 		for queue.len() > 0 {
 			c.release(queue.pop())
 		}
 	}
+	for _, x := range c.quick {
+		c.release(x)
+	}
+	c.quick = nil
+	c.returnLease()
 }

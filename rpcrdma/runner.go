@@ -1,6 +1,7 @@
 package rpcrdma
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -24,10 +25,14 @@ const (
 // runner decides where a connection's handlers run.
 type runner struct {
 	scores [32]score
-	quick  fifo[*exchange] // to run in place
+	quick  []*exchange // to run in place
 
-	inPlace  *score // of the procedure that is running on the polling goroutine
-	runs     uint64
+	inPlace    []*exchange // being run by the polling goroutine
+	spareBatch []*exchange
+	// runs counts those that have ended. Whoever raises it, the polling goroutine
+	// or the watchdog, has the rest of inPlace.
+	runs     atomic.Uint64
+	firstRun uint64 // that of inPlace[0]
 	runsSeen uint64 // at the watchdog's last tick
 	watchdog *time.Timer
 	watching bool
@@ -64,108 +69,126 @@ var epoch = time.Now()
 func (c *conn) start(x *exchange) {
 	x.request.Parse(x.message)
 	if x.score = c.scoreOf(&x.request); c.server != nil && x.score.points >= trusted {
-		c.quick.push(x)
+		c.quick = append(c.quick, x)
 	} else {
 		c.readied = true
 		go x.run()
 	}
 }
 
-// serve runs the handler. done follows it even if the handler ends the goroutine.
-func (x *exchange) serve(timed bool, done func(x *exchange, took time.Duration, returned bool)) {
-	var began time.Duration
-	if timed {
-		began = time.Since(epoch)
-	}
-	returned := false
-	defer func() {
-		x.planReply()
-		var took time.Duration
-		if timed {
-			took = time.Since(epoch) - began
-		}
-		done(x, took, returned)
-	}()
-	oncrpc.Serve(x.conn.ctx, x.conn.handler, &x.request, &x.reply)
-	returned = true
+func (x *exchange) serve() { oncrpc.Serve(x.conn.ctx, x.conn.handler, &x.request, &x.reply) }
+
+func (x *exchange) runAside() {
+	// Deferred, since a handler may end its goroutine.
+	defer x.endAside(time.Since(epoch))
+	x.serve()
 }
 
-func (x *exchange) runAside() { x.serve(true, (*exchange).endAside) }
-
-func (x *exchange) endAside(took time.Duration, _ bool) {
+// endAside sends a reply from a goroutine that does not poll.
+func (x *exchange) endAside(began time.Duration) {
+	x.planReply()
+	took := time.Since(epoch) - began
 	c := x.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	x.score.record(took)
-	c.served(x)
-}
-
-// served sends a reply from a goroutine that does not poll.
-func (c *conn) served(x *exchange) {
 	if c.err != nil {
 		c.release(x)
+		c.returnLease()
 		return
 	}
 	c.replying.push(x)
-	if c.pump(); c.quick.len() > 0 || c.draining {
+	if c.pump(); len(c.quick) > 0 || c.draining {
 		c.cq.Wake()
 	}
 }
 
-// runQuick runs the handlers that need no goroutine. It reports false if the
-// polling has passed to another goroutine meanwhile.
+// runQuick runs the handlers that need no goroutine, with the lock released. It
+// reports false, and leaves it released, if the polling has passed to another
+// goroutine meanwhile.
 func (c *conn) runQuick() bool {
+	batch, first := c.quick, c.runs.Load()
+	c.inPlace, c.quick, c.firstRun = batch, c.spareBatch[:0], first
 	if !c.watching {
-		c.watching, c.runsSeen = true, c.runs
+		c.watching, c.runsSeen = true, first-1
 		c.watchdog.Reset(watchdogTick)
 	}
-	for c.quick.len() > 0 && c.err == nil {
-		x := c.quick.pop()
-		c.inPlace = x.score
-		c.runs++
-		run := c.runs
-		c.mu.Unlock()
-		// By convention procedure 0 does nothing, so the watchdog is enough.
-		x.serve(x.request.Procedure != 0, (*exchange).endInPlace)
-		if c.runs != run || c.inPlace == nil {
-			c.served(x)
-			return false
+	c.mu.Unlock()
+	took, kept := c.runBatch(batch, first)
+	if !kept {
+		return false
+	}
+	c.mu.Lock()
+	each := took / time.Duration(len(batch))
+	for _, x := range batch {
+		if each > quickRun {
+			x.score.record(each)
 		}
-		c.inPlace = nil
 		c.replying.push(x)
 	}
+	c.inPlace, c.spareBatch = nil, batch
 	return true
 }
 
-// endInPlace leaves the lock held, unless the goroutine is ending.
-func (x *exchange) endInPlace(took time.Duration, returned bool) {
-	if !returned {
-		x.endAside(watchdogTick, false)
+func (c *conn) runBatch(batch []*exchange, run uint64) (took time.Duration, kept bool) {
+	var began time.Duration
+	var x *exchange
+	defer func() {
+		if kept {
+			return
+		}
+		// Either the watchdog has replaced this goroutine, or the handler ends it.
+		c.mu.Lock()
+		c.replacePoller(run)
+		c.mu.Unlock()
+		x.endAside(time.Since(epoch) - 2*watchdogTick)
+	}()
+	for _, x = range batch {
+		// By convention procedure 0 does nothing, so the watchdog is enough.
+		if began == 0 && x.request.Procedure != 0 {
+			began = time.Since(epoch)
+		}
+		x.serve()
+		x.planReply()
+		if !c.runs.CompareAndSwap(run, run+1) {
+			return 0, false
+		}
+		run++
+	}
+	if began != 0 {
+		took = time.Since(epoch) - began
+	}
+	return took, true
+}
+
+// replacePoller starts a new polling goroutine, unless the given run has ended.
+// The old one is left with that run's exchange alone.
+func (c *conn) replacePoller(run uint64) {
+	stuck := run - c.firstRun
+	if stuck >= uint64(len(c.inPlace)) || !c.runs.CompareAndSwap(run, run+1) {
 		return
 	}
-	x.conn.mu.Lock()
-	if took > quickRun {
-		x.score.record(took)
+	for _, x := range c.inPlace[:stuck] {
+		c.replying.push(x)
 	}
+	c.inPlace[stuck].score.record(2 * watchdogTick)
+	// Those behind it may be just as slow.
+	for _, x := range c.inPlace[stuck+1:] {
+		go x.run()
+	}
+	c.inPlace, c.spareBatch = nil, nil
+	go c.server.poll(c)
 }
 
 func (c *conn) watch() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.err != nil && c.inPlace == nil:
-	case c.runs != c.runsSeen:
-		c.runsSeen = c.runs
+	runs := c.runs.Load()
+	if runs == c.runsSeen {
+		c.replacePoller(runs)
+	}
+	if c.watching = runs != c.runsSeen || c.inPlace != nil; c.watching {
+		c.runsSeen = runs
 		c.watchdog.Reset(watchdogTick)
-	case c.inPlace != nil:
-		// Those behind it may be just as slow.
-		for c.quick.len() > 0 {
-			go c.quick.pop().run()
-		}
-		c.inPlace.record(watchdogTick * 2)
-		c.inPlace, c.watching = nil, false
-		go c.server.poll(c)
-	default:
-		c.watching = false
 	}
 }

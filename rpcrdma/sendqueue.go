@@ -32,6 +32,7 @@ type sendQueue struct {
 
 	added, retired uint32 // numbers of requests
 	quiet          int    // requests since the last signaled one
+	signalDue      bool
 	signaledHead   uint32
 	signaled       uint32 // the number of the last signaled request
 
@@ -65,11 +66,19 @@ func (q *sendQueue) add(op uverbs.Opcode, signal bool) *uverbs.SendWR {
 	request.ID = uint64(q.added)<<ringPositionBits | uint64(q.head&ringPositionMask)
 	request.Op, request.Flags = op, 0
 	if q.quiet++; signal || q.quiet >= signalEvery || q.head-q.signaledHead >= uint32(len(q.ring)/4) {
-		request.Flags = uverbs.Signaled
-		q.quiet, q.signaledHead, q.signaled = 0, q.head, q.added
+		q.signalLast()
 	}
 	return request
 }
+
+func (q *sendQueue) signalLast() {
+	q.batch[q.length-1].Flags = uverbs.Signaled
+	q.quiet, q.signaledHead, q.signaled, q.signalDue = 0, q.head, q.added, false
+}
+
+// signalSoon asks for a completion of the last request, or of a later one in
+// the same batch.
+func (q *sendQueue) signalSoon() { q.signalDue = true }
 
 // addMemory appends a request for memory outside the ring.
 func (q *sendQueue) addMemory(op uverbs.Opcode, memory uverbs.SGE, signal bool) *uverbs.SendWR {

@@ -19,6 +19,7 @@ import (
 type Server struct {
 	config   ServerConfig
 	handler  oncrpc.Handler
+	relays   bool // the handler is a StreamListener's
 	listener *rdmacm.Listener
 	// accepting ends with Shutdown or Close.
 	accepting     context.Context

@@ -104,11 +104,10 @@ func (s *Server) poll(c *conn) {
 		if c.draining {
 			c.continueDrain()
 		}
-		if c.quick.len() == 0 && c.poll(c.ctx) != nil {
+		if len(c.quick) == 0 && c.poll(c.ctx) != nil {
 			c.fail(context.Cause(c.ctx))
 		}
-		if c.quick.len() > 0 && !c.runQuick() {
-			c.mu.Unlock()
+		if len(c.quick) > 0 && c.err == nil && !c.runQuick() {
 			return
 		}
 	}
@@ -131,7 +130,7 @@ func (s *Server) raiseGrant(c *conn) {
 	}
 	var charge int64
 	if c.grant+more > assuredCredits {
-		charge = int64(more * c.recv.slotSize)
+		charge = int64(more * c.recv.stride())
 	}
 	if total := s.grantedBytes.Add(charge); charge > 0 && total > s.config.MaxPinned/16 || !c.addSlots(more) {
 		s.grantedBytes.Add(-charge)

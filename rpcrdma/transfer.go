@@ -58,7 +58,7 @@ func (c *conn) addMoves(x *exchange, op uverbs.Opcode) bool {
 
 // addPiece adds a request for the first n bytes of local, or returns nil for now.
 func (c *conn) addPiece(op uverbs.Opcode, local []byte, lastMove bool) (request *uverbs.SendWR, n int) {
-	var t transfer
+	t := c.inTransfer.next()
 	var held bool
 	piece := local[:min(len(local), maxDirect)]
 	if t.hold, held = c.domain.Hold(piece); held {
@@ -66,7 +66,7 @@ func (c *conn) addPiece(op uverbs.Opcode, local []byte, lastMove bool) (request 
 		request = c.send.addMemory(op, t.hold.SGE, op == uverbs.OpRead && lastMove)
 	} else if len(local) > ringPiece && c.stagingBuffers == maxStagingBuffers {
 		return nil, 0
-	} else if through := c.stage(&t, len(local)); through == nil {
+	} else if through := c.stage(t, len(local)); through == nil {
 		return nil, 0
 	} else {
 		if piece = local[:len(through)]; op == uverbs.OpRead {
@@ -81,7 +81,7 @@ func (c *conn) addPiece(op uverbs.Opcode, local []byte, lastMove bool) (request 
 		}
 	}
 	t.number = c.send.added
-	c.inTransfer.push(t)
+	c.inTransfer.tail++
 	return request, len(piece)
 }
 
@@ -130,21 +130,40 @@ func (c *conn) pulled(x *exchange) {
 // endTransfers must run before the ring is used again: a read may lie there.
 func (c *conn) endTransfers() {
 	for c.inTransfer.len() > 0 && c.send.done(c.inTransfer.at(c.inTransfer.head).number) {
-		t := c.inTransfer.pop()
-		copy(t.to, t.from)
-		switch c.endTransfer(&t); {
-		case t.replied:
-			c.release(t.last)
-		case t.last != nil:
-			c.pulled(t.last)
+		if t := c.inTransfer.at(c.inTransfer.head); t.to != nil {
+			copy(t.to, t.from)
+		}
+		switch last, replied := c.endTransfer(); {
+		case replied:
+			c.release(last)
+		case last != nil:
+			c.pulled(last)
 		}
 	}
 }
 
-func (c *conn) endTransfer(t *transfer) {
+// endTransfer frees the oldest transfer, and returns its last and replied.
+func (c *conn) endTransfer() (*exchange, bool) {
+	t := c.inTransfer.at(c.inTransfer.head)
+	last, replied := t.last, t.replied
 	t.hold.Release()
 	if t.staging != nil {
 		c.stagingBuffers--
 		_ = c.server.arena.Free(t.staging)
 	}
+	*t = transfer{}
+	c.inTransfer.head++
+	return last, replied
+}
+
+// releaseOnceSent keeps an exchange until the request just added has completed.
+func (c *conn) releaseOnceSent(x *exchange) {
+	c.send.signalSoon()
+	// As a rule the last write lies just before, and its record will do for both.
+	t := c.inTransfer.at(c.inTransfer.tail - 1)
+	if c.inTransfer.len() == 0 || t.number != c.send.added-1 || t.last != nil || t.to != nil || t.staging != nil {
+		t = c.inTransfer.next()
+		c.inTransfer.tail++
+	}
+	t.number, t.last, t.replied = c.send.added, x, true
 }

@@ -1,0 +1,66 @@
+package rpcrdma_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/simtest"
+	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rdmacm"
+	"github.com/verbena-rdma/verbena/rpcrdma"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// withWaitingCall runs a test, on a clock of its own, once a call with no deadline
+// has reached its handler. cut then takes the peers from each other without a
+// word, as a power cut does.
+func withWaitingCall(t *testing.T, test func(t *testing.T, b *bench, ended <-chan error, cut func())) {
+	synctest.Test(t, func(t *testing.T) {
+		kernel, d := simtest.Use(t, nil)
+		b := &bench{Kernel: kernel, program: newProgram(t)}
+		b.server = serve(t, d, b.program, rpcrdma.ServerConfig{Polling: uverbs.Sleep})
+		b.client = dial(t, b.server.Addr(), rpcrdma.ClientConfig{Polling: uverbs.Sleep})
+		ended := start(context.Background(), b.client, &newMirrorCall(heap, 1, 8).gated().Call)
+		receive(t, b.program.entered)
+		synctest.Wait()
+		test(t, b, ended, func() {
+			b.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Drop })
+			b.Break(b.QPs()[0].Num)
+		})
+	})
+}
+
+func TestBothSidesNoticeAPeerThatVanished(t *testing.T) {
+	withWaitingCall(t, func(t *testing.T, b *bench, ended <-chan error, cut func()) {
+		cut()
+		time.Sleep(15 * time.Second)
+		if len(ended) == 0 {
+			t.Fatal("the call still waits")
+		}
+		wantError(t, <-ended, uverbs.StatusRetryExceeded, oncrpc.ErrOutcomeUnknown)
+		equal(t, "the server's disconnects", b.server.Stats().Disconnects, 1)
+	})
+}
+
+func TestABareFlushSaysWhichSideFailed(t *testing.T) {
+	withWaitingCall(t, func(t *testing.T, b *bench, ended <-chan error, _ func()) {
+		b.FailQP(b.QPs()[0].Num)
+		err := receive(t, ended)
+		if wantError(t, err, rdmacm.ErrDisconnected); !strings.Contains(err.Error(), "this side's device") {
+			t.Errorf("the error names no side: %v", err)
+		}
+	})
+}
+
+func TestASlowPeerKeepsItsConnection(t *testing.T) {
+	withWaitingCall(t, func(t *testing.T, b *bench, ended <-chan error, _ func()) {
+		time.Sleep(time.Hour)
+		b.program.open()
+		check(t, receive(t, ended))
+		equal(t, "the disconnects", b.client.Stats().Disconnects, 0)
+	})
+}

@@ -1,0 +1,199 @@
+package rpcrdma
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/verbena-rdma/verbena/oncrpc"
+)
+
+// StreamConfig holds the settings of a [StreamListener]. A nil one, like each
+// zero field, means the default.
+type StreamConfig struct {
+	ServerConfig
+	// ReplyTimeout is how long the server may leave a call unanswered, or leave
+	// calls waiting and read none. The connection is then closed, which is how
+	// RDMA tells a client that a reply is lost. The default is 2 minutes.
+	ReplyTimeout time.Duration
+	// CacheBytes bounds the replies that are kept for [Procedure.Once]. The
+	// default is that of [oncrpc.CacheConfig.MaxBytes].
+	CacheBytes int
+}
+
+// StreamListener is a [net.Listener] that lets an ONC RPC server for TCP serve
+// over RDMA. Its connections carry record-marked messages (RFC 5531, section
+// 11) and have a [*net.TCPAddr] at each end. It and they are safe for
+// concurrent use.
+//
+// Each call is one fragment, and a Read returns bytes of only one call. Replies
+// may come in any order and in any number of fragments, and Write never blocks.
+// When a client goes away, Read returns [io.EOF] once the calls that were read
+// have been answered, so that their replies can be kept for its return.
+type StreamListener struct {
+	server       *Server
+	binding      Binding
+	replyTimeout time.Duration
+	cached       oncrpc.Handler // relay, behind the cache
+	arrivals     chan *stream
+
+	// accepting ends with the error for Accept, and serving after Shutdown.
+	accepting, serving         context.Context
+	stopAccepting, stopServing context.CancelCauseFunc
+	served                     chan struct{} // closed when server.Serve has returned
+}
+
+// ListenStream binds as [Listen] does. binding describes the programs that are
+// served, as [NFS3] does. With a nil one, no reply is kept and none has a bulk
+// item, so that long replies need a Reply chunk.
+func ListenStream(ctx context.Context, address string, binding Binding, config *StreamConfig) (*StreamListener, error) {
+	settings := *cmp.Or(config, &StreamConfig{})
+	if settings.ReplyTimeout < 0 || settings.CacheBytes < 0 {
+		return nil, fmt.Errorf("rpcrdma: ReplyTimeout (%v) and CacheBytes (%d) cannot be negative", settings.ReplyTimeout, settings.CacheBytes)
+	}
+	if binding == nil {
+		binding = func(*oncrpc.Request) Procedure { return Procedure{} }
+	}
+	l := &StreamListener{
+		binding: binding, replyTimeout: cmp.Or(settings.ReplyTimeout, 2*time.Minute),
+		arrivals: make(chan *stream), served: make(chan struct{}),
+	}
+	l.cached = oncrpc.CacheReplies(oncrpc.HandlerFunc(l.relay), &oncrpc.CacheConfig{
+		Keep: func(call *oncrpc.Request) bool { return binding(call).Once }, MaxBytes: settings.CacheBytes,
+	})
+	var err error
+	if l.server, err = Listen(ctx, address, oncrpc.HandlerFunc(l.serveRPC), &settings.ServerConfig); err != nil {
+		return nil, err
+	}
+	l.server.relays = true
+	l.accepting, l.stopAccepting = context.WithCancelCause(context.Background())
+	l.serving, l.stopServing = context.WithCancelCause(context.Background())
+	go func() {
+		defer close(l.served)
+		l.stopAccepting(l.server.Serve())
+	}()
+	return l, nil
+}
+
+// Accept returns the next connection, once its first call has come. After Close
+// or Shutdown its error matches [net.ErrClosed].
+func (l *StreamListener) Accept() (net.Conn, error) {
+	if l.accepting.Err() == nil {
+		select {
+		case s := <-l.arrivals:
+			return s, nil
+		case <-l.accepting.Done():
+		}
+	}
+	return nil, &net.OpError{Op: "accept", Net: streamNetwork, Addr: l.Addr(), Err: context.Cause(l.accepting)}
+}
+
+// Addr returns the address that l listens on, as a [*net.TCPAddr].
+func (l *StreamListener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.server.Addr()) }
+
+// Stats returns the counters of all connections, past and present.
+func (l *StreamListener) Stats() Stats { return l.server.Stats() }
+
+// Close stops accepting. As with TCP, the connections that Accept has returned
+// live on until each is closed. Closing twice does no harm.
+func (l *StreamListener) Close() error {
+	l.stopAccepting(net.ErrClosed)
+	err := l.server.stop(func(c *conn) {
+		if c.stream == nil {
+			c.beginDrain()
+		}
+	})
+	<-l.served
+	return err
+}
+
+// Shutdown is Close, and then ends each connection when its calls in progress
+// have been answered. If ctx ends first, it ends the rest at once and returns
+// ctx's error. Either way, all RDMA resources are free when it returns.
+func (l *StreamListener) Shutdown(ctx context.Context) error {
+	err := errors.Join(l.Close(), l.server.Shutdown(ctx), l.server.Close())
+	l.stopServing(oncrpc.ErrServerClosed)
+	return err
+}
+
+// relayPeer is the [oncrpc.Peer] of a relaying server's requests. It leads from
+// a request back to its exchange, which holds the call as it came.
+type relayPeer struct {
+	*endpoint
+	exchange *exchange
+}
+
+// errNoReply, as an exchange's refusal, ends it with no message at all.
+var errNoReply = errors.New("the server closed the connection and left the call unanswered")
+
+// serveRPC marks a reply as whole, whether it was relayed now or kept from before.
+func (l *StreamListener) serveRPC(ctx context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
+	x := request.Peer.(relayPeer).exchange
+	x.rpcHeader = nil
+	err := l.cached.ServeRPC(ctx, request, reply)
+	x.relayed = err == nil
+	return err
+}
+
+// relay passes a call to the stream's server, and its reply back unchanged. The
+// exchange's RPC header stands for all of the reply that precedes a bulk item.
+func (l *StreamListener) relay(_ context.Context, request *oncrpc.Request, _ *oncrpc.Reply) error {
+	x := request.Peer.(relayPeer).exchange
+	procedure := l.binding(request)
+	itemOffset := procedure.argumentOffset(x.message, &request.Args)
+	// The arguments are the server's to judge, so no failure to decode may stay.
+	defer request.Args.Reset(nil)
+	record, err := l.streamOf(x.conn).exchange(x, itemOffset)
+	if err != nil {
+		// Any error that is returned is what a client gets if it calls again.
+		switch {
+		case errors.Is(err, oncrpc.ErrTooLarge):
+			x.refusal = err
+		case !errors.Is(err, oncrpc.ErrBadXDR):
+			x.refusal = errNoReply
+		}
+		return err
+	}
+	x.buffers = append(x.buffers, record)
+	head, item, tail, found := procedure.splitReply(record, &request.Args)
+	if procedure.Once {
+		// The cache sees only the encoder.
+		_, _ = x.reply.Write(head)
+		head = nil
+	}
+	if x.rpcHeader = head; found {
+		x.reply.Bulk(item)
+		_, _ = x.reply.Write(tail)
+	}
+	return nil
+}
+
+func (l *StreamListener) streamOf(c *conn) *stream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stream == nil {
+		c.stream = newStream(c, l.replyTimeout)
+		go l.attend(c.stream)
+	}
+	return c.stream
+}
+
+// attend offers a stream to Accept, and tells it of the ends that come from outside.
+func (l *StreamListener) attend(s *stream) {
+	select {
+	case l.arrivals <- s:
+	case <-l.accepting.Done():
+		s.abort(oncrpc.ErrServerClosed)
+	case <-s.conn.ctx.Done():
+	}
+	<-s.conn.ctx.Done()
+	s.loseClient()
+	select {
+	case <-s.ended:
+	case <-l.serving.Done():
+		s.abort(oncrpc.ErrServerClosed)
+	}
+}

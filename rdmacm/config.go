@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// NoRetries, as Config.Retries or Config.RNRRetries, makes the first failure final.
+	// NoRetries makes the first failure final, as Config.Retries or Config.RNRRetries.
 	NoRetries = -1
-	// NoReads, as a depth in Params, rules out RDMA Reads and atomics in that direction.
+	// NoReads rules out RDMA Reads and atomics in one direction, as a depth in Params.
 	NoReads = -1
 
 	// DefaultTimeout stands for a Config.Timeout of zero.

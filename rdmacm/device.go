@@ -21,10 +21,19 @@ const patrolInterval = time.Second
 // device is an open device and the number of connections on it.
 type device struct {
 	*uverbs.Device
-	index   uint32
 	users   int             // guarded by deviceSet.mu
 	present context.Context // ends when the device is removed
 	remove  context.CancelFunc
+}
+
+// gone also covers a card that has failed for good, and yet is still listed.
+func (d *device) gone() bool {
+	select {
+	case <-d.Removed():
+		d.remove()
+	default:
+	}
+	return d.present.Err() != nil
 }
 
 // deviceSet opens each device once. One that has no connection left stays open
@@ -40,7 +49,7 @@ func (s *deviceSet) acquire(index uint32) (*device, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, d := range s.open {
-		if d.index == index && d.present.Err() == nil {
+		if d.Index() == index && !d.gone() {
 			d.users++
 			return d, nil
 		}
@@ -57,7 +66,7 @@ func (s *deviceSet) acquire(index uint32) (*device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &device{Device: opened, index: index, users: 1}
+	d := &device{Device: opened, users: 1}
 	d.present, d.remove = context.WithCancel(context.Background())
 	s.open = append(s.open, d)
 	if s.timer == nil {
@@ -70,7 +79,7 @@ func (s *deviceSet) release(d *device) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d.users--
-	if d.present.Err() == nil {
+	if !d.gone() {
 		return nil
 	}
 	return s.closeUnused()
@@ -104,7 +113,7 @@ func (s *deviceSet) patrol() {
 	s.timer.Reset(patrolInterval)
 	names, err := s.names()
 	for _, d := range s.open {
-		if _, listed := names[d.index]; err == nil && !listed {
+		if _, listed := names[d.Index()]; d.gone() || err == nil && !listed {
 			d.remove()
 		}
 	}

@@ -65,6 +65,10 @@ func resolveAny(ctx context.Context, address string, config Config) (*Conn, erro
 	if err != nil {
 		return nil, err
 	}
+	return resolveFirst(ctx, ips, port, config)
+}
+
+func resolveFirst(ctx context.Context, ips []netip.Addr, port uint16, config Config) (*Conn, error) {
 	h, err := acquireHub()
 	if err != nil {
 		return nil, err

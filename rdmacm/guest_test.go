@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"runtime"
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -96,4 +98,19 @@ func TestLoopbackListenerRefusesOtherPorts(t *testing.T) {
 	address := netip.AddrPortFrom(far.Addr, l.Addr().Port()).String()
 	wantError(t, newSide(t, Params{}).dial(bounded(t), address, &Config{Source: near.Addr})(), ErrRefused)
 	join(t, newSide(t, Params{}), newSide(t, Params{}), l, address, &Config{Source: far.Addr})
+}
+
+func TestKernelRefusesChangedCredentials(t *testing.T) {
+	d := rdmatest.Guest(t)
+	l := listenOn(t, anyPort(d.Addr), nil)
+	ctx, client := bounded(t), newSide(t, Params{})
+	err := background(func() error {
+		runtime.LockOSThread() // for good, so that the changed thread ends
+		if err := unix.Setfsuid(rdmatest.Nobody); err != nil {
+			return err
+		}
+		_, err := Dial(ctx, l.Addr().String(), nil, client.setup)
+		return err
+	})()
+	wantError(t, err, unix.EACCES, "drop privileges before")
 }

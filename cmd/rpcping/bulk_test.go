@@ -58,6 +58,9 @@ func thresholds(t *testing.T, d *rdmatest.Device, op pingprog.Op, strategy frwr.
 }
 
 func TestVerifyAtEverySize(t *testing.T) {
+	if testing.Short() {
+		t.Skip("moves several hundred megabytes")
+	}
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		for _, strategy := range []frwr.Strategy{frwr.Windows, frwr.PerCall} {
 			for _, op := range []pingprog.Op{pingprog.Echo, pingprog.Read, pingprog.Write} {

@@ -54,7 +54,7 @@ type pingFlags struct {
 func (f *pingFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	f.timeout = cli.Duration(5 * time.Second)
+	f.timeout = cli.Duration(10 * time.Second)
 	flags.Int64VarP(&f.count, "count", "c", 0, "`calls` on each connection (default 10000, or 3s if that is sooner)")
 	flags.Var(&f.duration, "duration", "how long to run")
 	flags.IntVarP(&f.threads, "threads", "t", 1, "`connections`")

@@ -3,15 +3,18 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/verbena-rdma/verbena/internal/backoff"
 	"github.com/verbena-rdma/verbena/internal/cli"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
@@ -79,16 +82,37 @@ func TestWithoutDeviceNodes(t *testing.T) {
 	}
 }
 
+func TestExclusiveNamespaceMode(t *testing.T) {
+	rdmatest.Guest(t)
+	setMode := func(mode string) {
+		// The kernel refuses while another test's namespace is still being freed.
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var pause backoff.Backoff
+		for exec.Command("rdma", "system", "set", "netns", mode).Run() != nil {
+			check(t, pause.Wait(ctx))
+		}
+	}
+	setMode("exclusive")
+	defer setMode("shared")
+	if o := measures(t, rpcping(t, "-c 10"), 10); o.Simulated {
+		t.Errorf("%+v", o)
+	}
+	succeeds(t, rpcping(t, "doctor"), "exclusive mode", "RDMA is ready")
+	wantPhrases(t, fails(t, inOwnNamespace(t, "doctor"), cli.ExitFailure), "no RDMA device is in this network namespace", "rdma dev set")
+}
+
+func inOwnNamespace(t *testing.T, args string) *exec.Cmd {
+	cmd := rpcping(t, args)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	return cmd
+}
+
 func TestInAnotherNetworkNamespace(t *testing.T) {
 	rdmatest.Guest(t)
-	apart := func(args string) *exec.Cmd {
-		cmd := rpcping(t, args)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
-		return cmd
-	}
 	const why = "only in the host's own network namespace"
-	wantPhrases(t, fails(t, apart("doctor"), cli.ExitFailure), why, "hostNetwork")
-	fails(t, apart("rxe add lo"), cli.ExitFailure, why)
+	wantPhrases(t, fails(t, inOwnNamespace(t, "doctor"), cli.ExitFailure), why, "hostNetwork")
+	fails(t, inOwnNamespace(t, "rxe add lo"), cli.ExitFailure, why)
 }
 
 func TestAddAndDeleteRXE(t *testing.T) {

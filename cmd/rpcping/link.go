@@ -61,6 +61,9 @@ func (f *linkFlags) parseEndpoint(cmd *cobra.Command, args []string) (e endpoint
 	case 0:
 		e.port = f.port
 	case 1:
+		if strings.Trim(args[0], "0123456789") == "" {
+			args = []string{":" + args[0]} // no host has only digits for a name
+		}
 		if e.host, e.port, err = hostport.Split(args[0], f.port); err != nil {
 			return e, cli.Usagef("%w", err)
 		}

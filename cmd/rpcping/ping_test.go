@@ -39,7 +39,7 @@ func TestBadCommandLines(t *testing.T) {
 		"--op fly": "null, echo, read, write", "--size 17M": "16 MiB", "--size 9..1": "rising", "--size 0..1M": "--sweep",
 		"--op null --size 1": "no size", "--op read -m 1": "only with --op null", "--size 16M --depth 1000": "4 GiB",
 		"--timeout soon": "such as", "--warmup few": "calls such as", "--plot a.png": ".svg", "--source here": "IP address",
-		"tcp": "host is missing", "udp localhost": "neither rdma nor tcp", "tcp localhost:99999": "65535", "tcp localhost:1 -p 2": "only one",
+		"tcp": "host is missing", "2049": "host is missing", "udp localhost": "neither rdma nor tcp", "tcp localhost:99999": "65535", "tcp localhost:1 -p 2": "only one",
 		"tcp localhost --poll spin": "only over RDMA", "localhost --simulate": "self-test", "rxe": "rxe add NETDEV", "rxe add": "too few",
 	} {
 		fails(t, rpcping(t, args), cli.ExitUsage, phrase, "--help")

@@ -90,8 +90,23 @@ func (e *exam) port(device *uverbs.Device, link rdmanl.Port) {
 	default:
 		e.add(Problem, "port", state+", InfiniBand", "sudo systemctl start opensm   # the fabric needs a cable and one subnet manager")
 	}
+	if device.Driver() == "rxe" && attr.State == rdmanl.PortActive {
+		e.managementQP(device, link)
+	}
 	e.gids(device, link, roce)
 	e.mtu(attr, link)
+}
+
+// managementQP checks the queue pair that carries connection requests. rxe fails
+// it when the link goes down or the host drops one of its packets, and the kernel
+// never restarts it.
+func (e *exam) managementQP(device *uverbs.Device, link rdmanl.Port) {
+	qps, _ := e.netlink.QPs(device.Index()) // a container is not shown the kernel's own
+	if slices.ContainsFunc(qps, func(qp rdmanl.QP) bool { return qp.Type == rdmanl.TypeGSI && qp.State == rdmanl.QPError }) {
+		name := shellWord(device.Name())
+		e.add(Problem, "connections", "the kernel has stopped queue pair 1, as it does when the link goes down, so no connection can be made",
+			"sudo rpcping rxe delete "+name+" && sudo rpcping rxe add "+shellWord(link.Netdev)+" "+name)
+	}
 }
 
 func (e *exam) gids(device *uverbs.Device, link rdmanl.Port, roce bool) {

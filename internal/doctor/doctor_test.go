@@ -47,6 +47,7 @@ func TestFindings(t *testing.T) {
 		"small MTU":        {status: Warning, detail: "1024", cure: "mtu 4200"},
 		"no subsystem":     {config: sim.Config{NoRDMA: true}, status: Problem, detail: "no RDMA support", cure: "linux-modules-extra"},
 		"no device":        {prepare: func(k *sim.Kernel) { k.RemoveDevice("mlx5_0") }, status: Problem, detail: "no RDMA device", cure: "rxe add"},
+		"no rdma_ucm":      {config: sim.Config{CMError: syscall.ENOENT}, status: Problem, detail: "plain verbs work", cure: "modprobe rdma_ucm"},
 		"rdma_cm denied":   {config: sim.Config{CMError: syscall.EACCES}, status: Problem, detail: "rdma_cm", cure: "chmod 666"},
 		"node missing":     {config: devices(sim.DeviceConfig{OpenError: syscall.ENOENT}), status: Problem, detail: "uverbs0 is missing", cure: "mknod"},
 		"node denied":      {config: devices(sim.DeviceConfig{OpenError: syscall.EACCES}), status: Problem, detail: "may not read", cure: "chmod 666"},

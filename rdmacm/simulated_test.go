@@ -1,0 +1,72 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"syscall"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/rdmatest"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+func useKernel(t *testing.T, devices ...sim.DeviceConfig) {
+	kernel := sim.New(&sim.Config{Devices: devices})
+	restore := sys.Use(kernel)
+	t.Cleanup(func() {
+		restore()
+		check(t, kernel.Close())
+	})
+}
+
+func TestInfiniBand(t *testing.T) {
+	useKernel(t, sim.DeviceConfig{InfiniBand: true})
+	client, server := connectTo(t, listenOn(t, "192.0.2.1:0", nil))
+	if path := client.attr(t).Path; path.LID == 0 || !client.Path().GID.Is6() {
+		t.Errorf("the queue pair has %+v, and the connection %+v", path, client.Path())
+	}
+	wantDelivery(t, client, server)
+}
+
+func TestDeviceThatWillNotOpenFailsOnlyItsRequests(t *testing.T) {
+	useKernel(t, sim.DeviceConfig{}, sim.DeviceConfig{OpenError: syscall.EPERM})
+	ctx, l := bounded(t), listenOn(t, ":0", nil)
+	given, withheld := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
+	dialled := newSide(t, Params{}).dial(ctx, netip.AddrPortFrom(withheld, l.Addr().Port()).String(), &Config{Source: given})
+	_, err := l.Accept(ctx)
+	wantError(t, err, ErrRequestFailed, "mlx5_1", "device plugin")
+	wantError(t, dialled(), ErrRefused)
+	join(t, newSide(t, Params{}), newSide(t, Params{}), l, netip.AddrPortFrom(given, l.Addr().Port()).String(), nil)
+}
+
+func TestFirstAddressWithADeviceWins(t *testing.T) {
+	d := rdmatest.Simulated(t)
+	plain, absent := netip.MustParseAddr(sim.EthernetPeer), netip.MustParseAddr(sim.AbsentPeer)
+	c, err := resolveFirst(bounded(t), []netip.Addr{plain, absent, d.Addr6, d.Addr}, 7, Config{})
+	check(t, err)
+	if check(t, c.Close()); c.RemoteAddr().Addr() != d.Addr6 {
+		t.Errorf("the peer is %v", c.RemoteAddr())
+	}
+	_, err = resolveFirst(bounded(t), []netip.Addr{absent, plain}, 7, Config{})
+	wantError(t, err, ErrUnreachable, "next hop")
+}
+
+func TestEveryWayOfLosingTheDevice(t *testing.T) {
+	for name, lose := range map[string]func(*sim.Kernel, string){
+		"unplugged": (*sim.Kernel).RemoveDevice,
+		"silent":    (*sim.Kernel).HideDevice,
+		"failed":    func(k *sim.Kernel, name string) { k.RaisePortEvent(name, sim.EventDeviceFatal) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := rdmatest.Simulated(t)
+			client, server := connectTo(t, listenOn(t, anyPort(d.Addr), nil))
+			lose(sys.Current().(*sim.Kernel), d.Name)
+			wantEnd(t, client.Conn, nil)
+			wantEnd(t, server.Conn, nil)
+			wantError(t, errors.Join(context.Cause(client.Context()), context.Cause(server.Context())), uverbs.ErrDeviceRemoved)
+		})
+	}
+}

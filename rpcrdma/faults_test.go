@@ -36,7 +36,13 @@ func newBench(t *testing.T, config rpcrdma.ClientConfig) *bench {
 	kernel, d := simtest.Use(t, nil)
 	b := &bench{Kernel: kernel, program: newProgram(t), arena: newArena(t)}
 	b.server = serve(t, d, b.program, rpcrdma.ServerConfig{})
-	config.Trace = b.journal.trace
+	config.Trace = func(event rpcrdma.Event) {
+		// A call is handed back right after the event for its last key.
+		if _, live := b.Key(event.Key); live && (event.Kind == rpcrdma.Revoked || event.Kind == rpcrdma.RemoteInvalidated) {
+			t.Errorf("key %#x is taken for dead, and is live", event.Key)
+		}
+		b.journal.trace(event)
+	}
 	b.client = dial(t, b.server.Addr(), config)
 	check(t, b.client.Call(testContext(t), nullCall()))
 	b.clientQP, b.serverQP = b.QPs()[0].Num, b.QPs()[0].Peer
@@ -115,6 +121,7 @@ func TestARepeatedCompletionDoesNotRunACallTwice(t *testing.T) {
 		newMirrorCall(b.arena.Alloc, i, 0, i*100, 0).roundTrip(testContext(t), t, b.client)
 	}
 	equal(t, "the number of runs", b.program.runs.Load(), 101)
+	equal(t, "the number of replies seen twice", b.client.Stats().Dropped, 0)
 }
 
 func TestACallDoesNotEndBeforeItsInvalidationIsConfirmed(t *testing.T) {

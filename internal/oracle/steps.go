@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/fakemlx5"
 	"github.com/verbena-rdma/verbena/internal/provider"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -90,6 +91,10 @@ func (w *Walk) postSends(p *pair) {
 		w.Seen[Case{Posted, p.spec.Type, wr.Op}]++
 	}
 	w.fetchSends(p)
+	if posted < len(requests) && len(requests[posted].SGEs) > p.spec.SendSGEs {
+		// Verbena has begun the refused request, where the adapter will not look.
+		clear(p.SendRing[int(p.fetched)*fakemlx5.BlockSize%len(p.SendRing):][:fakemlx5.BlockSize])
+	}
 	w.seeWrap(SendWrap, uint32(before), uint32(p.fetched))
 	w.show("send ring", p.SendRing)
 	w.show("record", p.Record)

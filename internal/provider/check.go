@@ -75,11 +75,8 @@ func CheckSend(wr *work.SendWR, transport Transport, caps *Caps) error {
 	case len(wr.Inline) != 0:
 		return checkInline(wr, caps)
 	case wr.Op == work.OpCompareSwap || wr.Op == work.OpFetchAdd:
-		if len(wr.SGEs) != 1 || wr.SGEs[0].Len != AtomicSize {
-			return Invalid("%v needs exactly one SGE of %d bytes", wr.Op, AtomicSize)
-		}
-		if wr.RemoteAddr%AtomicSize != 0 {
-			return Invalid("%v needs an address that is a multiple of %d, not %#x", wr.Op, AtomicSize, wr.RemoteAddr)
+		if !AtomicIsValid(wr) {
+			return Invalid("%v needs exactly one SGE of %d bytes, and a RemoteAddr that is a multiple of %[2]d", wr.Op, AtomicSize)
 		}
 	}
 	return CheckSGEs(wr.SGEs, caps.SendSGEs)
@@ -117,6 +114,11 @@ func checkInline(wr *work.SendWR, caps *Caps) error {
 		return Invalid("%d inline bytes, but the queue pair's MaxInline is %d", len(wr.Inline), caps.MaxInline)
 	}
 	return nil
+}
+
+// AtomicIsValid is CheckSend's rule for an atomic's buffers, in a form that inlines.
+func AtomicIsValid(wr *work.SendWR) bool {
+	return len(wr.SGEs) == 1 && wr.SGEs[0].Len == AtomicSize && wr.RemoteAddr%AtomicSize == 0
 }
 
 // BindIsValid is CheckSend's rule for OpBind, in a form that inlines.

@@ -59,23 +59,29 @@ func operations() []operation {
 	return all
 }
 
-func runDatapath(compare func(comparison) error) (err error) {
-	var rigs [4]*rig
-	for i, open := range []func() (*rig, error){verbenaRig, lockedRig, unlockedRig, cgoRig} {
-		if rigs[i], err = open(); err != nil {
-			return fmt.Errorf("open the fake device: %w", err)
+// afresh measures on a new device each time. Where a library's memory happens
+// to lie can move a figure by a third, through aliasing in the processor.
+func afresh(open func() (*rig, error), op operation) measurement {
+	return func() (float64, error) {
+		r, err := open()
+		if err != nil {
+			return 0, fmt.Errorf("open the fake device: %w", err)
 		}
-		defer func() { err = errors.Join(err, rigs[i].close()) }()
+		figure, err := r.measurement(op)()
+		return figure, errors.Join(err, r.close())
 	}
+}
+
+func runDatapath(compare func(comparison) error) error {
 	for _, op := range operations() {
 		goals := [3]float64{0, 1, 0}
 		if op.send != nil && op.recv {
 			goals = [3]float64{2, 1.5, 5}
 		}
-		if err := compare(comparison{name: op.name, unit: "ns", ours: rigs[0].measurement(op), peers: []peer{
-			{"libmlx5", rigs[1].measurement(op), goals[0]},
-			{"libmlx5, locks off", rigs[2].measurement(op), goals[1]},
-			{"libmlx5 through cgo", rigs[3].measurement(op), goals[2]},
+		if err := compare(comparison{name: op.name, unit: "ns", ours: afresh(verbenaRig, op), peers: []peer{
+			{"libmlx5", afresh(lockedRig, op), goals[0]},
+			{"libmlx5, locks off", afresh(unlockedRig, op), goals[1]},
+			{"libmlx5 through cgo", afresh(cgoRig, op), goals[2]},
 		}}); err != nil {
 			return err
 		}

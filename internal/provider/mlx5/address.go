@@ -2,8 +2,8 @@ package mlx5
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"math/rand/v2"
-	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
@@ -15,8 +15,7 @@ const (
 	datagramSegments = segmentsPerBlock
 	vectorSize       = blockSize - segmentSize
 
-	vectorQKey      = 0
-	vectorQP        = 8
+	// The Q_Key is at 0, and the queue pair at 8.
 	vectorRateAndSL = 12
 	vectorPathBits  = 13
 	vectorLID       = 14 // on RoCE v2, the UDP source port
@@ -36,8 +35,8 @@ const (
 type AH struct {
 	gate    provider.Gate
 	context *context
-	mtu     int
-	vector  [vectorSize]byte
+	mtu     uint64
+	vector  [vectorSize / segmentSize]segment
 }
 
 // Gate stands before every send to this address.
@@ -49,8 +48,8 @@ func (c *context) CreateAH(spec provider.AHSpec, create provider.Command) (provi
 	if err := create(nil, abi.Bytes(&response)); err != nil {
 		return nil, err
 	}
-	a := &AH{context: c, mtu: spec.MTU}
-	v := a.vector[:]
+	a := &AH{context: c, mtu: uint64(spec.MTU)}
+	v := abi.Bytes(&a.vector)
 	label := spec.FlowLabel % (1 << flowLabelBits)
 	flow := uint32(spec.SGIDIndex)<<flowLabelBits | label
 	v[vectorRateAndSL] = rateCodes[spec.StaticRate] << 4
@@ -91,25 +90,22 @@ var rateCodes = map[uint8]uint8{
 	11: 11, 12: 13, 13: 15, 15: 9, 16: 15, 19: 9, 20: 13, // 14, 56, 112, 25, 100, 28 and 50
 }
 
-// addressOf returns a datagram's address handle, if it is of this device.
-func (q *QP) addressOf(wr *work.SendWR) *AH {
-	if ah, ok := wr.To.Path.(*AH); ok && ah.context == q.context {
-		return ah
-	}
-	return nil
-}
-
 func lengthOf(wr *work.SendWR) uint64 {
 	length := uint64(len(wr.Inline))
+	if len(wr.SGEs) == 1 {
+		return length + uint64(wr.SGEs[0].Len)
+	}
 	for i := range wr.SGEs {
 		length += uint64(wr.SGEs[i].Len)
 	}
 	return length
 }
 
+// write puts the vector after a control segment, in whole words, which the
+// doorbell's copy can read back without a stall.
 func (a *AH) write(first *block, to *work.Destination) {
-	v := (*[vectorSize]byte)(unsafe.Pointer(&first[1]))
-	*v = a.vector
-	binary.BigEndian.PutUint32(v[vectorQKey:], to.QKey)
-	binary.BigEndian.PutUint32(v[vectorQP:], to.QPNum|vectorExtended)
+	first[1][0] = uint64(bits.ReverseBytes32(to.QKey))
+	first[1][1] = a.vector[0][1] | uint64(bits.ReverseBytes32(to.QPNum|vectorExtended))
+	first[2] = a.vector[1]
+	first[3] = a.vector[2]
 }

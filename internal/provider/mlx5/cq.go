@@ -100,7 +100,8 @@ func (c *CQ) Arm(solicitedOnly bool) bool {
 		request |= armSolicited
 	}
 	c.armWord = bits.ReverseBytes64(join(request, c.num))
-	ring(&c.bell, uintptr(request), 0, 0)
+	c.bell.count = request
+	ring(&c.bell, 0)
 	if hook := c.context.hook; hook != nil {
 		hook(c.bell.address)
 	}

@@ -10,9 +10,11 @@ import "unsafe"
 type doorbell struct {
 	register
 	record *uint32
-	// source is a ring of mask+1 bytes that holds what goes to the register.
-	source unsafe.Pointer
-	mask   uintptr
+	// count is what goes in the record.
+	count uint32
+	// source is a ring of mask+1 bytes that holds, at last, what goes to the register.
+	source     unsafe.Pointer
+	mask, last uintptr
 }
 
 // lastRung is the half of the register that ring has just turned away from.

@@ -3,12 +3,12 @@
 
 #define COPY(at) MOVQ at(R9)(SI*1), AX; MOVQ AX, at(DI)
 
-// func ring(bell *doorbell, count, offset, blocks uintptr)
-TEXT ·ring(SB), NOSPLIT, $0-32
+// func ring(bell *doorbell, burst uintptr)
+TEXT ·ring(SB), NOSPLIT, $0-16
 	MOVQ bell+0(FP), BX
-	MOVQ count+8(FP), AX
-	MOVQ offset+16(FP), SI
-	MOVQ blocks+24(FP), CX
+	MOVL doorbell_count(BX), AX
+	MOVQ doorbell_last(BX), SI
+	MOVQ burst+8(FP), CX
 	MOVQ doorbell_record(BX), DX
 	MOVQ doorbell_source(BX), R9
 	MOVQ (doorbell_register+register_address)(BX), DI
@@ -33,8 +33,8 @@ block:
 	ADDQ $const_blockSize, DI
 	ADDQ $const_blockSize, SI
 	ANDQ doorbell_mask(BX), SI
-	DECQ CX
-	JNZ  block
+	SUBQ $const_blockSize, CX
+	JGT  block
 
 flush:
 	SFENCE

@@ -5,12 +5,12 @@
 #define OSHST $2
 #define ST    $14
 
-// func ring(bell *doorbell, count, offset, blocks uintptr)
-TEXT ·ring(SB), NOSPLIT, $0-32
+// func ring(bell *doorbell, burst uintptr)
+TEXT ·ring(SB), NOSPLIT, $0-16
 	MOVD bell+0(FP), R0
-	MOVD count+8(FP), R1
-	MOVD offset+16(FP), R2
-	MOVD blocks+24(FP), R3
+	MOVWU doorbell_count(R0), R1
+	MOVD doorbell_last(R0), R2
+	MOVD burst+8(FP), R3
 	MOVD doorbell_record(R0), R4
 	MOVD doorbell_source(R0), R5
 	MOVD doorbell_mask(R0), R6
@@ -31,8 +31,8 @@ block:
 	VST4.P [V0.D2, V1.D2, V2.D2, V3.D2], 64(R7)
 	ADD    $const_blockSize, R2
 	AND    R6, R2
-	SUB    $1, R3
-	CBNZ   R3, block
+	SUBS   $const_blockSize, R3
+	BGT    block
 
 flush:
 	DSB  ST

@@ -4,11 +4,11 @@ package mlx5
 
 const hasDoorbell = true
 
-// ring stores count, big-endian, in the record. Then it copies blocks from
-// offset in the source to the register or, if blocks is 0, stores the 8 bytes
-// at offset there. Last it turns to the register's other half. Fences order
-// earlier stores before the record and the record before the register, and
-// flush the register's write-combining buffer.
+// ring stores the count, big-endian, in the record. Then it copies to the
+// register from the source: the whole blocks that hold burst bytes or, if
+// burst is 0, one word. Last it turns to the register's other half. Fences
+// order earlier stores before the record and the record before the register,
+// and flush the register's write-combining buffer.
 //
 // It is all one assembly function because the runtime never preempts those: a
 // goroutine cannot move to another processor while the buffer is half full.
@@ -16,4 +16,4 @@ const hasDoorbell = true
 // nor width, and an atomic store also reads on amd64.
 //
 //go:noescape
-func ring(bell *doorbell, count, offset, blocks uintptr)
+func ring(bell *doorbell, burst uintptr)

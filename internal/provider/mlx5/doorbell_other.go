@@ -5,6 +5,6 @@ package mlx5
 // Without a doorbell routine no device opens, so the functions never run.
 const hasDoorbell = false
 
-func ring(*doorbell, uintptr, uintptr, uintptr) {}
-func fenceStores()                              {}
-func fenceLoads()                               {}
+func ring(*doorbell, uintptr) {}
+func fenceStores()            {}
+func fenceLoads()             {}

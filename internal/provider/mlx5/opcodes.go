@@ -48,28 +48,31 @@ const afterUMR = provider.SendFlags + 1
 
 // form is how one opcode is encoded.
 type form struct {
-	// immMask and keyMask pick the control segment's last word.
+	// opcode is in its place in the control segment's first word.
+	opcode uint64
+	// immMask and keyMask pick the control segment's last field.
 	immMask, keyMask uint32
-	opcode           uint8
 	body             body
+	// headerSize is that of all segments before the data.
+	headerSize uint8
+	mayInline  bool
 	// completes is remembered for each request, since the completions of a
 	// bind and an invalidation look alike.
 	completes work.Opcode
 	// next is afterUMR or 0.
 	next work.SendFlags
-	_    [4]byte // a power of two indexes faster
 }
 
-type formTable [math.MaxUint8 + 1]form
+type formTable [math.MaxUint8 + 1]*form
 
 const whole = math.MaxUint32
 
-var connectedForms = formTable{
-	work.OpSend:            {opcode: opSend, body: bodyData, completes: work.OpSend},
-	work.OpSendImm:         {opcode: opSendImm, body: bodyData, completes: work.OpSend, immMask: whole},
-	work.OpSendInvalidate:  {opcode: opSendInvalidate, body: bodyData, completes: work.OpSend, keyMask: whole},
-	work.OpWrite:           {opcode: opWrite, body: bodyRemote, completes: work.OpWrite},
-	work.OpWriteImm:        {opcode: opWriteImm, body: bodyRemote, completes: work.OpWrite, immMask: whole},
+var connectedForms = [...]form{
+	work.OpSend:            {opcode: opSend, body: bodyData, completes: work.OpSend, mayInline: true},
+	work.OpSendImm:         {opcode: opSendImm, body: bodyData, completes: work.OpSend, mayInline: true, immMask: whole},
+	work.OpSendInvalidate:  {opcode: opSendInvalidate, body: bodyData, completes: work.OpSend, mayInline: true, keyMask: whole},
+	work.OpWrite:           {opcode: opWrite, body: bodyRemote, completes: work.OpWrite, mayInline: true},
+	work.OpWriteImm:        {opcode: opWriteImm, body: bodyRemote, completes: work.OpWrite, mayInline: true, immMask: whole},
 	work.OpRead:            {opcode: opRead, body: bodyRemote, completes: work.OpRead},
 	work.OpCompareSwap:     {opcode: opCompareSwap, body: bodyAtomic, completes: work.OpCompareSwap},
 	work.OpFetchAdd:        {opcode: opFetchAdd, body: bodyAtomic, completes: work.OpFetchAdd},
@@ -77,42 +80,51 @@ var connectedForms = formTable{
 	work.OpLocalInvalidate: {opcode: opUMR, body: bodyInvalidate, completes: work.OpLocalInvalidate, keyMask: whole, next: afterUMR},
 }
 
-var forms = [...]*formTable{
-	provider.RC: &connectedForms,
-	provider.UC: formsOf(provider.UC),
-	provider.UD: formsOf(provider.UD),
+var headerSegments = [...]uint8{
+	bodyData: 1, bodyRemote: 2, bodyAtomic: 3, bodyDatagram: datagramSegments, bodyBind: bindSegments, bodyInvalidate: invalidateSegments,
 }
+
+var forms = [...]*formTable{provider.RC: formsOf(provider.RC), provider.UC: formsOf(provider.UC), provider.UD: formsOf(provider.UD)}
 
 func formsOf(transport provider.Transport) *formTable {
 	var carried formTable
-	for op, f := range &connectedForms {
+	for op, refused := 0, new(form); op < len(carried); op++ {
+		carried[op] = refused
+	}
+	for op, f := range connectedForms {
 		if transport.Opcodes()>>op&1 == 0 {
 			continue
 		}
 		if transport == provider.UD {
 			f.body = bodyDatagram
 		}
-		carried[op] = f
+		f.opcode, f.headerSize = f.opcode<<32, headerSegments[f.body]*segmentSize
+		carried[op] = &f
 	}
 	return &carried
 }
 
-// controlTable gives the control flags for each set of send flags and afterUMR.
-type controlTable [2 * afterUMR]uint8
+// controlTable has, for each set of send flags and afterUMR, the control flags
+// in their place in the control segment's second word.
+type controlTable [2 * afterUMR]uint64
 
-func newControlTable(signalAll bool) (t controlTable) {
+var signalOnRequest, signalAlways = newControlTable(0), newControlTable(controlSignal)
+
+func newControlTable(always uint32) (t controlTable) {
 	for flags := range work.SendFlags(len(t)) {
-		if signalAll || flags&work.Signaled != 0 {
-			t[flags] |= controlSignal
+		control := always
+		if flags&work.Signaled != 0 {
+			control |= controlSignal
 		}
 		if flags&work.Solicited != 0 {
-			t[flags] |= controlSolicited
+			control |= controlSolicited
 		}
 		if flags&work.Fence != 0 {
-			t[flags] |= controlFence
+			control |= controlFence
 		} else if flags&afterUMR != 0 {
-			t[flags] |= controlSmallFence
+			control |= controlSmallFence
 		}
+		t[flags] = join(control, 0)
 	}
 	return t
 }

@@ -10,7 +10,11 @@ import (
 )
 
 // Poll fills into with the completions that are ready.
-func (c *CQ) Poll(into []work.Completion) (int, error) {
+func Poll(queue provider.CQ, into []work.Completion) (int, error) {
+	c, ours := queue.(*CQ)
+	if !ours {
+		return queue.Poll(provider.Lend(into))
+	}
 	if c.gate.IsShut() {
 		return 0, c.gate.Err()
 	}
@@ -56,13 +60,6 @@ func (c *CQ) Poll(into []work.Completion) (int, error) {
 		return 0, c.gate.Err()
 	}
 	return filled, nil
-}
-
-// retire takes the counter of a completion, which is its request's first block.
-func (s *sendQueue) retire(counter uint16, out *work.Completion) work.Opcode {
-	slot := s.slots.at(counter)
-	s.tail, out.ID = slot.retires, slot.id
-	return slot.op
 }
 
 func (r *recvQueue) retire(counter uint16, out *work.Completion) {

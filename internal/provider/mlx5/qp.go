@@ -64,7 +64,7 @@ func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (pro
 	if !c.namesByIndex {
 		q.key = q.num
 	}
-	q.send.init(q.memory, &shape, bell, &spec)
+	q.send.init(q, &shape, bell, spec.SignalAll)
 	q.recv.init(q.memory, &shape)
 	c.pairs.add(q)
 	return q, nil
@@ -83,7 +83,7 @@ func (q *QP) Caps() provider.Caps { return q.caps }
 // Reset empties both rings, as the adapter has: it counts from 0 again.
 func (q *QP) Reset() {
 	q.forgetCompletions()
-	q.send.head, q.send.tail, q.send.block, q.recv.head, q.recv.tail = 0, 0, 0, 0, 0
+	q.send.head, q.send.tail, q.send.bell.count, q.recv.head, q.recv.tail = 0, 0, 0, 0, 0
 	*(*[recordSize]byte)(q.memory.record) = [recordSize]byte{}
 	runtime.KeepAlive(q)
 }

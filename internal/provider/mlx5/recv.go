@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"cmp"
 	"math/bits"
 	"runtime"
 	"unsafe"
@@ -18,37 +19,55 @@ type recvQueue struct {
 	gate              provider.Gate
 	head, tail, depth uint16
 	ring              unsafe.Pointer
-	room              uintptr // segments in an entry
+	stride            uintptr
 	record            *uint32
 	ids               table[uint64]
 }
 
 func (r *recvQueue) init(memory *placement, shape *geometry) {
-	r.depth, r.room = uint16(shape.caps.RecvDepth), uintptr(shape.caps.RecvSGEs)
+	r.depth, r.stride = uint16(shape.caps.RecvDepth), uintptr(shape.recvStride)
 	r.ring, r.record = memory.ring.Base(), memory.word(recordRecvCount)
 	r.ids = newTable[uint64](max(shape.caps.RecvDepth, 1))
 }
 
 // PostRecv publishes requests up to the first that is refused.
-func (q *QP) PostRecv(requests []work.RecvWR) (posted int, err error) {
+func PostRecv(rings provider.QP, requests []work.RecvWR) (int, error) {
+	q, ours := rings.(*QP)
+	if !ours {
+		return rings.PostRecv(provider.Lend(requests))
+	}
 	r := &q.recv
 	if r.gate.IsShut() {
 		return 0, r.gate.Err()
 	}
+	head := r.head
+	for i := range requests {
+		wr := &requests[i]
+		if head-r.tail >= r.depth || len(wr.SGEs) != 1 || int32(wr.SGEs[0].Len) <= 0 {
+			r.head = head
+			return q.postLists(requests, i)
+		}
+		entry := r.claim(head, wr.ID)
+		(*segment)(entry).setData(&wr.SGEs[0])
+		endList(entry, segmentSize, r.stride)
+		head++
+	}
+	r.head = head
+	publishReceives(r.record, head)
+	runtime.KeepAlive(q)
+	return len(requests), nil
+}
+
+// postLists goes on from the first request that has other than one buffer, or
+// no room. Calls in PostRecv's own loop would slow every receive.
+func (q *QP) postLists(requests []work.RecvWR, posted int) (_ int, err error) {
+	r := &q.recv
 	for ; posted < len(requests); posted++ {
-		if r.head-r.tail >= r.depth {
-			err = provider.ErrQueueFull
-			break
-		}
 		wr := &requests[posted]
-		entry := unsafe.Add(r.ring, uintptr(r.head&r.ids.mask)*r.room*segmentSize)
-		if len(wr.SGEs) == 1 && wr.SGEs[0].Len-1 < work.MaxSGELen {
-			(*segment)(entry).setData(&wr.SGEs[0])
-			endList(entry, 1, r.room)
-		} else if err = writeList(entry, wr.SGEs, r.room); err != nil {
+		if r.head-r.tail >= r.depth || !writeList(r.claim(r.head, wr.ID), wr.SGEs, r.stride) {
+			err = refuseReceive(wr, &q.caps)
 			break
 		}
-		*r.ids.at(r.head) = wr.ID
 		r.head++
 	}
 	publishReceives(r.record, r.head)
@@ -56,25 +75,38 @@ func (q *QP) PostRecv(requests []work.RecvWR) (posted int, err error) {
 	return posted, err
 }
 
-// writeList fills an entry that has room for so many segments.
-func writeList(entry unsafe.Pointer, list []work.SGE, room uintptr) error {
-	if err := provider.CheckSGEs(list, int(room)); err != nil {
-		return err
+// claim notes a request's ID, and returns its entry.
+func (r *recvQueue) claim(counter uint16, id uint64) unsafe.Pointer {
+	*r.ids.at(counter) = id
+	return unsafe.Add(r.ring, uintptr(counter&r.ids.mask)*r.stride)
+}
+
+// refuseReceive explains why a receive was not taken.
+func refuseReceive(wr *work.RecvWR, caps *provider.Caps) error {
+	return cmp.Or(provider.CheckSGEs(wr.SGEs, caps.RecvSGEs), provider.ErrQueueFull)
+}
+
+// writeList fills room bytes of an entry, if provider.CheckSGEs allows the list.
+func writeList(entry unsafe.Pointer, list []work.SGE, room uintptr) (ok bool) {
+	if uintptr(len(list))*segmentSize > room {
+		return false
 	}
 	var used uintptr
 	for i := range list {
-		if list[i].Len != 0 {
-			(*segment)(unsafe.Add(entry, used*segmentSize)).setData(&list[i])
-			used++
+		if sge := &list[i]; int32(sge.Len) > 0 {
+			(*segment)(unsafe.Add(entry, used)).setData(sge)
+			used += segmentSize
+		} else if sge.Len != 0 {
+			return false
 		}
 	}
 	endList(entry, used, room)
-	return nil
+	return true
 }
 
 func endList(entry unsafe.Pointer, used, room uintptr) {
 	if used < room {
-		(*segment)(unsafe.Add(entry, used*segmentSize)).set(join(0, endOfList), 0)
+		(*segment)(unsafe.Add(entry, used)).set(join(0, endOfList), 0)
 	}
 }
 

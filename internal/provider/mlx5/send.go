@@ -2,7 +2,6 @@ package mlx5
 
 import (
 	"cmp"
-	"runtime"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/provider"
@@ -10,124 +9,141 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs/work"
 )
 
-// maxSegments is the most that a control segment can count.
-const maxSegments = 63
-
-type sendQueue struct {
-	gate provider.Gate
-	// head, tail and depth count requests, and block counts blocks.
-	head, tail, depth, block uint16
-	// carried is afterUMR or 0.
-	carried  work.SendFlags
-	bell     doorbell // its source is the ring
-	forms    *formTable
-	controls controlTable
-	// slots has an element for each block, set for those where a request begins.
-	slots table[sendSlot]
-}
-
-// sendSlot is what a poll needs to know about a request.
-type sendSlot struct {
-	id uint64
-	// retires is the tail once this request has completed, and with it all
-	// earlier ones that were not signalled.
-	retires uint16
-	op      work.Opcode
-}
-
-func (s *sendQueue) init(memory *placement, shape *geometry, bell register, spec *provider.QPSpec) {
-	s.depth = uint16(shape.caps.SendDepth)
-	s.bell = doorbell{
-		register: bell,
-		record:   memory.word(recordSendBlocks),
-		source:   unsafe.Add(memory.ring.Base(), shape.sendOffset()),
-		mask:     uintptr(shape.sendBlocks*blockSize - 1),
-	}
-	s.forms, s.controls = forms[spec.Transport], newControlTable(spec.SignalAll)
-	s.slots = newTable[sendSlot](shape.sendBlocks)
-}
-
-// at returns the ring's memory at an offset, which wraps.
-func (s *sendQueue) at(offset uintptr) unsafe.Pointer {
-	return unsafe.Add(s.bell.source, offset&s.bell.mask)
-}
-
 // PostSend publishes requests up to the first that is refused.
-func (q *QP) PostSend(requests []work.SendWR) (posted int, err error) {
+//
+// The loop is one function because a call costs half as much as a request. It
+// takes exactly what provider.CheckSend allows, and leaves it to that function
+// to say why. A refused request may leave bytes in the ring's free part.
+func PostSend(rings provider.QP, requests []work.SendWR) (int, error) {
+	q, ours := rings.(*QP)
+	if !ours {
+		return rings.PostSend(provider.Lend(requests))
+	}
 	s := &q.send
 	if s.gate.IsShut() {
 		return 0, s.gate.Err()
 	}
-	var last, lastSegments uintptr
-	for ; posted < len(requests); posted++ {
-		if s.head-s.tail >= s.depth {
-			err = provider.ErrQueueFull
-			break
-		}
-		wr := &requests[posted]
-		f := &s.forms[wr.Op]
-		offset := uintptr(s.block) * blockSize & s.bell.mask
+	// Plain pointers leave the compiler more registers than indexes would.
+	wr, left := unsafe.SliceData(requests), len(requests)
+encode:
+	for left > 0 && s.head-s.tail < s.depth && wr.Flags <= provider.SendFlags {
+		f, offset := s.forms[wr.Op], s.next()
 		first := (*block)(unsafe.Add(s.bell.source, offset))
+		// size counts the bytes of whole segments.
+		size := uintptr(f.headerSize)
 
-		var segments uintptr
-		switch plain := wr.Flags <= provider.SendFlags && hasOneBuffer(wr); {
-		case plain && f.body == bodyData:
-			first[1].setData(&wr.SGEs[0])
-			segments = 2
-		case plain && f.body == bodyRemote:
-			first[1].setRemote(wr)
-			first[2].setData(&wr.SGEs[0])
-			segments = 3
-		default:
-			if segments = q.writeBody(wr, f.body, offset); segments == 0 {
-				err = q.refusal(wr)
-				goto publish
+		if f.body != bodyData {
+			switch f.body {
+			case bodyRemote:
+				first[1].setRemote(wr)
+			case bodyDatagram:
+				to := wr.To
+				if to == nil || to.QPNum > max24 {
+					break encode
+				}
+				ah, ok := to.Path.(*AH)
+				if !ok || ah.context != q.context || ah.gate.IsShut() {
+					break encode
+				}
+				if ah.write(first, to); lengthOf(wr) > ah.mtu {
+					break encode
+				}
+			case bodyAtomic:
+				if !provider.AtomicIsValid(wr) {
+					break encode
+				}
+				first[1].setRemote(wr)
+				first[2].set(wr.Operand, wr.Compare)
+			case bodyBind:
+				if !provider.BindIsValid(wr) {
+					break encode
+				}
+				first.setUMRControl(&bindControl)
+				(*block)(s.at(offset+blockSize)).setBoundKey(wr.Bind, q.num)
+				(*block)(s.at(offset + 2*blockSize)).setKeyList(&wr.Bind.Range)
+				goto control
+			case bodyInvalidate:
+				first.setUMRControl(&invalidateControl)
+				(*block)(s.at(offset + blockSize)).setFreeKey()
+				goto control
+			default:
+				break encode
 			}
 		}
 
-		flags := s.controls[(wr.Flags|s.carried)%(2*afterUMR)]
+		if len(wr.Inline) != 0 {
+			if !f.mayInline || len(wr.SGEs) != 0 || len(wr.Inline) > q.caps.MaxInline {
+				break
+			}
+			size += s.writeInline(offset+size, wr.Inline)
+		} else if sges := wr.SGEs; len(sges) == 1 && sges[0].Len-1 < work.MaxSGELen {
+			(*segment)(s.at(offset + size)).setData(&sges[0])
+			size += segmentSize
+		} else {
+			if len(sges) > q.caps.SendSGEs {
+				break
+			}
+			for i := range sges {
+				if sge := &sges[i]; int32(sge.Len) > 0 {
+					(*segment)(s.at(offset + size)).setData(sge)
+					size += segmentSize
+				} else if sge.Len != 0 {
+					break encode
+				}
+			}
+		}
+
+	control:
 		first[0].set(
-			join(uint32(s.block)<<8|uint32(f.opcode), q.num<<8|uint32(segments)),
-			join(uint32(flags), wr.Imm&f.immMask|wr.RKey&f.keyMask))
+			uint64(s.bell.count)<<40|f.opcode|s.numBits|uint64(size/segmentSize),
+			s.controls[(wr.Flags|s.carried)%(2*afterUMR)]|uint64(wr.Imm&f.immMask|wr.RKey&f.keyMask))
 		s.head++
-		slot := s.slots.at(s.block)
+		slot := s.slotAt(offset)
 		slot.id, slot.retires, slot.op = wr.ID, s.head, f.completes
-		s.block += uint16(blocksOf(segments))
-		s.carried = f.next
-		last, lastSegments = offset, segments
+		s.carried, s.bell.last = f.next, offset
+		s.bell.count = uint32(uint16(s.bell.count + uint32(size+blockSize-1)/blockSize))
+		if left--; left == 0 {
+			sys.RaceRelease()
+			if ring(&s.bell, s.burst(len(requests), size)); q.hook != nil {
+				q.hook(s.bell.lastRung())
+			}
+			return len(requests), nil
+		}
+		wr = (*work.SendWR)(unsafe.Add(unsafe.Pointer(wr), unsafe.Sizeof(*wr)))
 	}
-publish:
-	if posted == 0 {
-		return 0, err
+
+	return q.stopAt(requests, len(requests)-left)
+}
+
+// stopAt ends a post that is empty, or whose next request is refused.
+func (q *QP) stopAt(requests []work.SendWR, posted int) (int, error) {
+	if len(requests) == 0 {
+		return 0, nil
 	}
-	// A lone request that fits goes to the adapter whole, which saves it a
-	// read. Otherwise the doorbell is the first 8 bytes of the last request.
-	var blocks uintptr
-	if posted == 1 && lastSegments > 1 && lastSegments*segmentSize <= s.bell.half {
-		blocks = blocksOf(lastSegments)
+	err := q.refusal(&requests[posted])
+	if s := &q.send; posted != 0 {
+		segments := load8(s.at(s.bell.last), controlSegments)
+		sys.RaceRelease()
+		if ring(&s.bell, s.burst(posted, uintptr(segments)*segmentSize)); q.hook != nil {
+			q.hook(s.bell.lastRung())
+		}
 	}
-	sys.RaceRelease()
-	ring(&s.bell, uintptr(s.block), last, blocks)
-	if q.hook != nil {
-		q.hook(s.bell.lastRung())
-	}
-	runtime.KeepAlive(q)
 	return posted, err
 }
 
-func blocksOf(segments uintptr) uintptr { return (segments + segmentsPerBlock - 1) / segmentsPerBlock }
+func (s *segment) setRemote(wr *work.SendWR) { s.set(wr.RemoteAddr, join(wr.RKey, 0)) }
 
-func hasOneBuffer(wr *work.SendWR) bool {
-	return len(wr.SGEs) == 1 && len(wr.Inline) == 0 && wr.SGEs[0].Len-1 < work.MaxSGELen
-}
-
-// refusal explains why writeBody did not take a request.
+// refusal explains why PostSend did not take a request.
 func (q *QP) refusal(wr *work.SendWR) error {
+	if s := &q.send; s.head-s.tail >= s.depth {
+		return provider.ErrQueueFull
+	}
 	if err := provider.CheckSend(wr, q.transport, &q.caps); err != nil {
 		return err
 	}
-	if ah := q.addressOf(wr); ah != nil {
-		return cmp.Or(ah.gate.Err(), provider.CheckDatagram(lengthOf(wr), ah.mtu))
+	// What is left is a datagram with a To.
+	if ah, ok := wr.To.Path.(*AH); ok && ah.context == q.context {
+		return cmp.Or(ah.gate.Err(), provider.CheckDatagram(lengthOf(wr), int(ah.mtu)))
 	}
 	return provider.ErrForeignPath
 }

@@ -78,12 +78,9 @@ func (s *SRQ) PostRecv(requests []work.RecvWR) (posted int, err error) {
 		return 0, err
 	}
 	for ; posted < len(requests); posted++ {
-		if s.head == s.tail {
-			err = provider.ErrQueueFull
-			break
-		}
 		wr, entry := &requests[posted], s.entry(s.head)
-		if err = writeList(unsafe.Add(entry, segmentSize), wr.SGEs, uintptr(s.caps.RecvSGEs)); err != nil {
+		if s.head == s.tail || !writeList(unsafe.Add(entry, segmentSize), wr.SGEs, s.stride-segmentSize) {
+			err = refuseReceive(wr, &s.caps)
 			break
 		}
 		*s.slots.at(s.head) = srqSlot{id: wr.ID, busy: true}

@@ -1,6 +1,10 @@
 package mlx5
 
-import "github.com/verbena-rdma/verbena/uverbs/work"
+import (
+	"math/bits"
+
+	"github.com/verbena-rdma/verbena/uverbs/work"
+)
 
 // A window is a memory key that points into another. A request to change one
 // is a block of control, a block with the key's new context and, for a bind, a
@@ -56,31 +60,36 @@ var keyRights = func() (rights [work.WindowBind]uint32) {
 	return rights
 }()
 
-func (b *block) setUMR(flags, listSegments uint32, changes uint64) {
-	b[1].set(join(flags<<24, listSegments<<16), changes)
-	b[2], b[3] = segment{}, segment{}
+// umrControl is the segment that follows a request's control segment.
+func umrControl(flags, listSegments uint32, changes uint64) (s segment) {
+	s.set(join(flags<<24, listSegments<<16), changes)
+	return s
 }
 
-func (b *block) setKeyContext(state, qp uint32, key uint8, start, length uint64) {
-	b[0].set(join(state, qp<<8|uint32(key)), 0)
-	b[1].set(start, length)
-	b[2], b[3] = segment{}, segment{}
+var (
+	bindControl = umrControl(umrInline|umrCheckFree|umrTranslationOffset, keyListSegments, bindChanges)
+	// An invalidation frees a key only if this queue pair bound it.
+	invalidateControl = umrControl(umrInline|umrCheckQP|umrTranslationOffset, 0, invalidateChanges)
+)
+
+func (b *block) setUMRControl(control *segment) {
+	b[1] = *control
+	*(*[2]segment)(b[2:]) = [2]segment{}
 }
 
-func (s *sendQueue) writeBind(bind *work.Bind, qp uint32, offset uintptr) (segments uintptr) {
-	(*block)(s.at(offset)).setUMR(umrInline|umrCheckFree|umrTranslationOffset, keyListSegments, bindChanges)
-	(*block)(s.at(offset+blockSize)).setKeyContext(keyRights[bind.Access%work.WindowBind], qp, uint8(bind.NewKey), bind.Range.Addr, uint64(bind.Range.Len))
-	list := (*block)(s.at(offset + 2*blockSize))
-	list[0].setData(&bind.Range)
-	list[1], list[2], list[3] = segment{}, segment{}, segment{}
-	return bindSegments
+func (b *block) setBoundKey(bind *work.Bind, qp uint32) {
+	*b = block{}
+	b[0][0] = bits.ReverseBytes64(join(keyRights[bind.Access%work.WindowBind], qp<<8|bind.NewKey&0xff))
+	b[1].set(bind.Range.Addr, uint64(bind.Range.Len))
 }
 
-// writeInvalidate frees the key in the control segment, if this queue pair
-// bound it.
-func (s *sendQueue) writeInvalidate(offset uintptr) (segments uintptr) {
+func (b *block) setFreeKey() {
 	const noQP = max24
-	(*block)(s.at(offset)).setUMR(umrInline|umrCheckQP|umrTranslationOffset, 0, invalidateChanges)
-	(*block)(s.at(offset+blockSize)).setKeyContext(keyFree, noQP, 0, 0, 0)
-	return invalidateSegments
+	*b = block{}
+	b[0][0] = bits.ReverseBytes64(join(keyFree, noQP<<8))
+}
+
+func (b *block) setKeyList(only *work.SGE) {
+	*b = block{}
+	b[0].setData(only)
 }

@@ -1,6 +1,8 @@
 package uverbs_test
 
 import (
+	"bytes"
+	"os"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -71,7 +73,10 @@ func lastReceive(r *rig) {
 	client, living := s.accept()
 	s.offer(4)
 	r.ok(failing.qp.Fail())
-	r.equal("subject", r.event(uverbs.EventLastReceive).QP, failing.qp)
+	// rxe in Linux 6.1 has no such event.
+	if r.device.Driver() != "rxe" || !bytes.HasPrefix(must(os.ReadFile("/proc/sys/kernel/osrelease")), []byte("6.1.")) {
+		r.equal("subject", r.event(uverbs.EventLastReceive).QP, failing.qp)
+	}
 	client.run(uverbs.SendWR{}, uverbs.OpSend)
 	living.succeeds(4, uverbs.OpRecv)
 }

@@ -23,7 +23,7 @@ type (
 	// CompletionFlags tell what came with a received message.
 	CompletionFlags = work.CompletionFlags
 	// Status is the outcome of a request. Any but Success is an error.
-	Status = work.Status //nolint:errname // Success is one too.
+	Status = work.Status
 	// Access is a set of rights to memory.
 	Access = work.Access
 )
@@ -71,8 +71,6 @@ const (
 )
 
 // The outcomes of a request. The Error method gives the cause and the cure of each.
-//
-//nolint:errname // They are values of a completion first, and errors second.
 const (
 	Success                    = work.Success
 	StatusLocalLength          = work.StatusLocalLength

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -84,12 +85,20 @@ func (m *Machine) Run(ctx context.Context, job Job) (int, error) {
 	}
 }
 
+// ownFolders are those that init mounts over.
+var ownFolders = regexp.MustCompile(`^/(run|dev)/`)
+
 func (m *Machine) order(job Job) (protocol.Job, error) {
 	executable, err := os.Executable()
 	if err != nil {
 		return protocol.Job{}, err
 	}
 	dir, err := os.Getwd()
+	for _, path := range []string{executable, dir, m.kernel.root} {
+		if hidden := ownFolders.FindString(path + "/"); hidden != "" {
+			err = fmt.Errorf("the guest has its own %s, and cannot see %s; keep the checkout, TMPDIR and XDG_CACHE_HOME elsewhere", hidden, path)
+		}
+	}
 	path := "PATH=" + strings.Join(append([]string{os.Getenv("PATH")}, adminPath...), ":")
 	return protocol.Job{
 		Args:    append([]string{executable}, job.Args...),

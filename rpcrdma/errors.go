@@ -37,6 +37,8 @@ func (e *endpoint) callError(r *request, cause error) error {
 		cause = fmt.Errorf("%w; %w", cause, oncrpc.ErrOutcomeUnknown)
 	} else if e.dialErr != nil && !errors.Is(cause, e.dialErr) {
 		cause = fmt.Errorf("%w while the connection was down: %w", cause, e.dialErr)
+	} else if e.dialErr == nil && e.current == nil && e.closed == nil {
+		cause = fmt.Errorf("%w while the connection was down", cause)
 	}
 	return fmt.Errorf("rpcrdma: call to %s over %s: %w", e.peer, e.device, cause)
 }

@@ -43,6 +43,14 @@ func TestBothSidesNoticeAPeerThatVanished(t *testing.T) {
 		}
 		wantError(t, <-ended, uverbs.StatusRetryExceeded, oncrpc.ErrOutcomeUnknown)
 		equal(t, "the server's disconnects", b.server.Stats().Disconnects, 1)
+
+		// The attempt to connect again has not failed yet.
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		err := b.client.Call(ctx, nullCall())
+		if wantError(t, err, context.DeadlineExceeded); !strings.Contains(err.Error(), "the connection was down") {
+			t.Errorf("the error names no cause: %v", err)
+		}
 	})
 }
 

@@ -37,7 +37,7 @@ type statusText struct {
 var statusTexts = map[Status]statusText{
 	Success:                    {"success", false, "nothing failed"},
 	StatusLocalLength:          {"local length error", false, "a message was longer than this side's receive buffers or the port allows; post larger buffers or send less"},
-	StatusLocalQPOperation:     {"local queue pair error", false, "this side's device could not run the request; check its opcode and keys against the queue pair"},
+	StatusLocalQPOperation:     {"local queue pair error", false, "this side's device could not run the request; check its opcode and keys against the queue pair, and on rxe that the link is up and has a route"},
 	StatusLocalProtection:      {"local protection error", false, "a buffer on this side lies outside its region or lacks LocalWrite; check the SGE, its key and its protection domain"},
 	StatusFlushed:              {"flushed", false, "this side's queue pair was in the error state; look for an earlier failed completion or a disconnect"},
 	StatusBind:                 {"window bind error", false, "this side's device refused a bind or an invalidation; check the window's key and state, and that its region has WindowBind"},

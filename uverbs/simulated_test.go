@@ -10,30 +10,22 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/simtest"
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-var firstAdapter = &rdmatest.Device{Name: "mlx5_0", Addr: netip.MustParseAddr("192.0.2.1"), Addr6: netip.MustParseAddr("2001:db8::1"), Simulated: true}
-
-// simulate runs the rest of the test on a host of the given shape.
-func simulate(t *testing.T, config sim.Config) *sim.Kernel {
-	kernel := sim.New(&config)
-	restore := sys.Use(kernel)
-	t.Cleanup(func() {
-		restore()
-		if err := kernel.Close(); err != nil || kernel.Ledger().Pinned() != 0 {
-			t.Errorf("%d bytes are left pinned; %v", kernel.Ledger().Pinned(), err)
-		}
-	})
-	return kernel
+// simulate opens the first adapter of a host of the given shape.
+func simulate(t *testing.T, config *sim.Config) (*sim.Kernel, *rig) {
+	kernel, on := simtest.Use(t, config)
+	return kernel, newRig(t, on)
 }
 
-func adapters(devices ...sim.DeviceConfig) sim.Config { return sim.Config{Devices: devices} }
+func adapters(devices ...sim.DeviceConfig) *sim.Config { return &sim.Config{Devices: devices} }
 
 func TestUnusableDevicesAreListedAndPassedOver(t *testing.T) {
-	kernel := simulate(t, adapters(
+	kernel, _ := simtest.Use(t, adapters(
 		sim.DeviceConfig{Name: "irdma0", DriverID: abi.RDMA_DRIVER_IRDMA}, sim.DeviceConfig{Name: "new", ABI: 6},
 		sim.DeviceConfig{Name: "theirs", OpenError: syscall.EPERM}, sim.DeviceConfig{Name: "down"}, sim.DeviceConfig{Name: "ours"}))
 	kernel.SetLink("down", false)
@@ -50,21 +42,21 @@ func TestUnusableDevicesAreListedAndPassedOver(t *testing.T) {
 }
 
 func TestHostWithoutRDMA(t *testing.T) {
-	simulate(t, sim.Config{NoRDMA: true})
+	simtest.Use(t, &sim.Config{NoRDMA: true})
 	r := &rig{T: t}
 	r.equal("devices", len(must(uverbs.Devices())), 0)
 	r.refused(errorOf(uverbs.Open("")), uverbs.ErrNoDevice, "rdma link add")
 }
 
 func TestOtherSystemsAreToldOfLinux(t *testing.T) {
-	simulate(t, sim.Config{}).FailSyscall(sim.NetlinkDial, 1, sys.ErrNeedsLinux)
+	kernel, _ := simtest.Use(t, nil)
+	kernel.FailSyscall(sim.NetlinkDial, 1, sys.ErrNeedsLinux)
 	(&rig{T: t}).refused(errorOf(uverbs.Open("")), uverbs.ErrNoDevice, "needs Linux")
 }
 
 func TestQueuesCountAsLockedMemory(t *testing.T) {
 	const limit = 256 << 10
-	simulate(t, sim.Config{LockLimit: limit})
-	r := newRig(t, firstAdapter)
+	_, r := simulate(t, &sim.Config{LockLimit: limit})
 	pd, cq := must(r.device.AllocPD()), must(r.device.CreateCQ(uverbs.CQConfig{}))
 	r.lacksLockedMemory(errorOf(r.device.CreateCQ(uverbs.CQConfig{Depth: 10000})), limit, 10000*64)
 	r.lacksLockedMemory(errorOf(pd.CreateQP(uverbs.QPConfig{SendCQ: cq, SendDepth: 2000})), limit, 2000*64)
@@ -73,21 +65,18 @@ func TestQueuesCountAsLockedMemory(t *testing.T) {
 }
 
 func TestNoLockedMemoryAtAll(t *testing.T) {
-	simulate(t, sim.Config{LockLimit: sim.NoLocking})
-	r := newRig(t, firstAdapter)
+	_, r := simulate(t, &sim.Config{LockLimit: sim.NoLocking})
 	r.refused(errorOf(must(r.device.AllocPD()).Register(make([]byte, 1), 0)), uverbs.ErrLockedMemory, "limit is 0")
 }
 
 func TestAdapterWithoutWindows(t *testing.T) {
-	simulate(t, adapters(sim.DeviceConfig{NoWindows: true}))
-	r := newRig(t, firstAdapter)
+	_, r := simulate(t, adapters(sim.DeviceConfig{NoWindows: true}))
 	r.refused(errorOf(must(r.device.AllocPD()).AllocMW()), uverbs.ErrUnsupported, "windows")
 }
 
 func TestInfiniBand(t *testing.T) {
-	simulate(t, adapters(sim.DeviceConfig{InfiniBand: true}))
-	r := newRig(t, firstAdapter)
-	a, _ := r.connectWith(uverbs.InitConfig{}, uverbs.InitConfig{Peer: firstAdapter.Addr})
+	_, r := simulate(t, adapters(sim.DeviceConfig{InfiniBand: true}))
+	a, _ := r.connectWith(uverbs.InitConfig{}, uverbs.InitConfig{Peer: r.on.Addr})
 	path := must(a.qp.Query()).Path
 	if port := must(r.device.Port(1)); port.LinkLayer != uverbs.InfiniBand || path.LID != port.LID || path.LID == 0 || path.GID.IsValid() {
 		t.Errorf("path %+v from port %+v", path, port)
@@ -96,9 +85,8 @@ func TestInfiniBand(t *testing.T) {
 }
 
 func TestGIDIsNotGuessed(t *testing.T) {
-	simulate(t, adapters(sim.DeviceConfig{}, sim.DeviceConfig{}))
-	r := newRig(t, firstAdapter)
-	r.equal("source", must(r.device.GIDFor(netip.MustParseAddr(sim.SilentPeer))).Addr, firstAdapter.Addr)
+	_, r := simulate(t, adapters(sim.DeviceConfig{}, sim.DeviceConfig{}))
+	r.equal("source", must(r.device.GIDFor(netip.MustParseAddr(sim.SilentPeer))).Addr, r.on.Addr)
 	r.refused(errorOf(r.device.GIDFor(netip.MustParseAddr(sim.EthernetPeer))), uverbs.ErrInvalidArgument, "leaves by", "not an address of this device")
 	e := r.newEnd(uverbs.QPConfig{}).init()
 	absent := uverbs.Endpoint{QPNum: 5, GID: netip.MustParseAddr(sim.AbsentPeer)}
@@ -106,8 +94,7 @@ func TestGIDIsNotGuessed(t *testing.T) {
 }
 
 func TestEveryEvent(t *testing.T) {
-	kernel := simulate(t, sim.Config{})
-	r := newRig(t, firstAdapter)
+	kernel, r := simulate(t, nil)
 	e := r.newEnd(uverbs.QPConfig{})
 	for raised, want := range map[sim.Event]uverbs.EventType{
 		sim.EventQPFatal: uverbs.EventQPFatal, sim.EventRequestError: uverbs.EventQPRequestError, sim.EventAccessError: uverbs.EventQPAccessError,
@@ -130,8 +117,7 @@ func TestEveryEvent(t *testing.T) {
 func TestUnreadEventsAreBoundedAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const raised = 5000
-		kernel := simulate(t, sim.Config{})
-		r := newRig(t, firstAdapter)
+		kernel, r := simulate(t, nil)
 		for range raised {
 			kernel.RaisePortEvent(r.on.Name, sim.EventGIDChange)
 		}
@@ -149,8 +135,7 @@ func TestUnreadEventsAreBoundedAndCounted(t *testing.T) {
 func TestDeviceRemoval(t *testing.T) {
 	for _, polling := range pollings {
 		t.Run(polling.String(), func(t *testing.T) {
-			kernel := simulate(t, sim.Config{})
-			r := newRig(t, firstAdapter)
+			kernel, r := simulate(t, nil)
 			z, began := r.newZoo(), make(sleepSignal, 1)
 			cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
 			result := waitInBackground(began, func() error { return errorOf(cq.Wait(r.ctx, make([]uverbs.Completion, 1))) })
@@ -163,19 +148,19 @@ func TestDeviceRemoval(t *testing.T) {
 			z.closeTwice()
 			r.ok(r.device.Close())
 			kernel.RestoreDevice(r.on.Name)
-			signalAll(newRig(t, firstAdapter))
+			signalAll(newRig(t, r.on))
 		})
 	}
 }
 
 // makeOneOfEach stops at the first failure.
-func makeOneOfEach() (err error) {
+func makeOneOfEach(on *rdmatest.Device) (err error) {
 	defer func() { err, _ = recover().(error) }()
 	device := must(uverbs.Open(""))
 	defer func() { check(device.Close()) }()
 	pd, cq := must(device.AllocPD()), must(device.CreateCQ(uverbs.CQConfig{}))
 	qp := must(pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: cq, SRQ: must(pd.CreateSRQ(uverbs.SRQConfig{}))}))
-	path := must(qp.PathTo(must(qp.Init(&uverbs.InitConfig{Peer: firstAdapter.Addr}))))
+	path := must(qp.PathTo(must(qp.Init(&uverbs.InitConfig{Peer: on.Addr}))))
 	for _, object := range []io.Closer{must(pd.CreateAH(path)), must(pd.AllocMW()), must(pd.Register(make([]byte, 1), 0))} {
 		check(object.Close())
 	}
@@ -183,7 +168,7 @@ func makeOneOfEach() (err error) {
 }
 
 func TestAFailureAtEachSystemCallLeaksNothing(t *testing.T) {
-	kernel := simulate(t, sim.Config{})
+	kernel, on := simtest.Use(t, nil)
 	for n, fired := 1, true; fired; n++ {
 		left := n
 		kernel.OnSyscall(func(call sim.Syscall) error {
@@ -195,7 +180,7 @@ func TestAFailureAtEachSystemCallLeaksNothing(t *testing.T) {
 			}
 			return nil
 		})
-		err := makeOneOfEach()
+		err := makeOneOfEach(on)
 		if fired = left <= 0; err != nil && (!fired || !errors.Is(err, syscall.ENOSPC)) || !fired && n < 20 {
 			t.Errorf("with system call %d failing: %v", n, err)
 		}
@@ -206,8 +191,7 @@ func TestAFailureAtEachSystemCallLeaksNothing(t *testing.T) {
 }
 
 func TestRegionStaysPinnedWhileTheKernelKeepsIt(t *testing.T) {
-	kernel := simulate(t, sim.Config{})
-	r := newRig(t, firstAdapter)
+	kernel, r := simulate(t, nil)
 	e := r.newEnd(uverbs.QPConfig{})
 	pinned := kernel.Ledger().Pinned()
 	kernel.FailSyscall(sim.DestroyMR, 1, syscall.EAGAIN)
@@ -220,8 +204,7 @@ func TestRegionStaysPinnedWhileTheKernelKeepsIt(t *testing.T) {
 func TestDeviceClosesWhateverTheKernelRefuses(t *testing.T) {
 	for _, call := range []sim.Syscall{sim.DestroyQP, sim.DestroyCQ, sim.DestroyMR, sim.DestroyPD} {
 		t.Run(string(call), func(t *testing.T) {
-			kernel := simulate(t, sim.Config{})
-			r := newRig(t, firstAdapter)
+			kernel, r := simulate(t, nil)
 			z := r.newZoo()
 			kernel.FailSyscall(call, 1, syscall.EAGAIN)
 			r.refused(r.device.Close(), syscall.EAGAIN)

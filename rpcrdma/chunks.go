@@ -54,6 +54,8 @@ func (k *chunks) free(scratch *frwr.Arena) {
 		}
 	}
 	clear(k.offers)
+	// A region leads to all the buffers of its connection, which may end.
+	clear(k.regions[:cap(k.regions)])
 	k.lent, k.keys, k.placed, k.longReply = false, 0, k.placed[:0], 0
 }
 

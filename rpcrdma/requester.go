@@ -73,6 +73,10 @@ func (c *conn) issueCalls() {
 			c.note(MemoryStall, r.xid, 0, 0, nil)
 			return
 		}
+		if err != nil && errors.Is(err, uverbs.ErrDeviceRemoved) {
+			c.fail(err) // the call is not at fault, and waits for the next connection
+			return
+		}
 		if c.queue.pop(); err != nil {
 			c.refuse(r, err)
 			continue

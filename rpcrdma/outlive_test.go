@@ -1,0 +1,67 @@
+package rpcrdma_test
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/simtest"
+	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rpcrdma"
+)
+
+func TestACallThatFindsTheDeviceGoneWaitsForTheNextConnection(t *testing.T) {
+	for _, strategy := range []frwr.Strategy{frwr.Windows, frwr.PerCall} {
+		t.Run(strategy.String(), func(t *testing.T) {
+			kernel, d := simtest.Use(t, nil)
+			server := serveAt(t, ":0", newProgram(t), rpcrdma.ServerConfig{})
+			client, err := rpcrdma.Dial(testContext(t), fmt.Sprint(d.Addr, ":", server.Addr().Port()), &rpcrdma.ClientConfig{Strategy: strategy})
+			check(t, err)
+			defer func() { check(t, client.Close()) }()
+
+			// With the event held back, exposing the call's buffer is what notices.
+			kernel.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Hold })
+			kernel.RemoveDevice(d.Name)
+			kernel.OnCMEvent(nil)
+			kernel.RestoreDevice(d.Name)
+			check(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0, 90_000, 0).Call))
+			kernel.Release()
+		})
+	}
+}
+
+func TestAClientKeepsNoMemoryOfItsLostConnections(t *testing.T) {
+	kernel, d := simtest.Use(t, nil)
+	client := dial(t, serve(t, d, newProgram(t), rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{InlineSize: 64 << 10})
+	// Each connection carries one call less, and so leaves a request unused from then on.
+	const most, connectionBytes = 16, 1 << 20
+	var inUse [most + 1]uint64
+	for n := most; n > 0; n-- {
+		calls := make([]*oncrpc.Call, n)
+		for i := range calls {
+			calls[i] = &newMirrorCall(heap, 0, 0, 9000, 0).Call
+		}
+		pipeline := client.Pipeline()
+		pipeline.Start(calls...)
+		for left := n; left > 0; left-- {
+			_, err := pipeline.Wait(testContext(t), calls[:1])
+			check(t, err)
+			check(t, calls[0].Err)
+		}
+		for _, id := range kernel.Connections() {
+			if id.Established {
+				kernel.InjectCMEvent(sim.CMEvent{ID: id.ID, Type: sim.Disconnected})
+			}
+		}
+		eventually(t, "the connection is gone", func() bool { return kernel.Usage().CMIDs == 1 })
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		inUse[n] = stats.HeapAlloc
+	}
+	if grown := int64(inUse[1] - inUse[most]); grown > most/4*connectionBytes {
+		t.Errorf("the heap grew by %d bytes over %d connections", grown, most)
+	}
+}

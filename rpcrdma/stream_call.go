@@ -91,7 +91,9 @@ func (s *stream) readCall(p []byte) (n int) {
 // answer ends the wait for a call's reply: with its record, or else with err.
 func (s *stream) answer(call *streamCall, err error) {
 	if err != nil {
-		s.dropRecord(call)
+		// The arena's own buffer, freed once.
+		_ = s.conn.server.arena.Free(call.record)
+		call.record = nil
 	}
 	call.answered, call.err = true, err
 	delete(s.unanswered, call.x.request.XID)
@@ -99,12 +101,6 @@ func (s *stream) answer(call *streamCall, err error) {
 		s.readable.Broadcast()
 	}
 	s.finishIfDone(call)
-}
-
-func (s *stream) dropRecord(call *streamCall) {
-	// The arena's own buffer, freed once.
-	_ = s.conn.server.arena.Free(call.record)
-	call.record = nil
 }
 
 func (s *stream) finishIfDone(call *streamCall) {

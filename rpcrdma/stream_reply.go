@@ -63,26 +63,28 @@ func (s *stream) parse(p []byte) []byte {
 	return p[n:]
 }
 
+// room bounds a call's reply by what the client has offered for it, which is
+// counted in MaxBuffered. Nothing larger could be sent.
+func (x *exchange) room() int64 {
+	return min(x.cost+int64(x.conn.sendLimit), int64(x.conn.server.config.MaxMessage))
+}
+
 // gather adds bytes, already counted, to the reply that they belong to. This is
 // the only copy of its data.
 func (s *stream) gather(p []byte) {
-	r, call, server := &s.incoming, s.incoming.call, s.conn.server
+	r, call := &s.incoming, s.incoming.call
 	if call == nil {
 		return
 	}
-	needed, limit := r.size+int64(r.left), int64(server.config.MaxMessage)
-	if needed > limit {
-		s.dropRecord(call)
+	size := r.size + int64(r.left)
+	if size > call.x.room() {
 		return
 	}
-	if needed > int64(cap(call.record)) {
+	if call.record == nil {
 		if !r.last {
-			// The room that the client offered is the best guess at the size.
-			needed = min(max(2*needed, call.x.cost+int64(s.conn.sendLimit)), limit)
+			size = call.x.room()
 		}
-		larger := append(server.arena.Alloc(int(needed))[:0], call.record...)
-		s.dropRecord(call)
-		call.record = larger
+		call.record = s.conn.server.arena.Alloc(int(size))[:0]
 	}
 	call.record = append(call.record, p...)
 }
@@ -90,14 +92,15 @@ func (s *stream) gather(p []byte) {
 func (s *stream) endRecord() {
 	r := s.incoming
 	s.incoming = replyParser{}
-	switch limit := s.conn.server.config.MaxMessage; {
+	switch {
 	case r.call == nil:
 		xid, _ := oncrpc.Peek(r.start[:])
 		s.conn.mu.Lock()
 		s.conn.note(Dropped, xid, 0, int(r.size), errStrayRecord)
 		s.conn.mu.Unlock()
-	case r.size > int64(limit):
-		s.answer(r.call, fmt.Errorf("%w: the reply has %d bytes, and MaxMessage is %d", oncrpc.ErrTooLarge, r.size, limit))
+	case r.size > r.call.x.room():
+		s.answer(r.call, fmt.Errorf("%w: the reply has %d bytes, and the call's chunks and MaxMessage leave room for at most %d",
+			oncrpc.ErrTooLarge, r.size, r.call.x.room()))
 	case r.size%4 != 0:
 		s.answer(r.call, fmt.Errorf("%w: the reply has %d bytes, which are not whole words", oncrpc.ErrBadXDR, r.size))
 	default:

@@ -51,9 +51,7 @@ func deleteEachEnd(t *testing.T, strategy frwr.Strategy) {
 	}
 	s.awaitHealth()
 	client.stop()
-	if n := s.journal.expired.Load(); n > 0 {
-		t.Errorf("%d calls expired, although the device came back", n)
-	}
+	s.wantNoExpiry()
 }
 
 func (s *scene) deleteUnder(d *rdmatest.Device, user *endings) {

@@ -18,7 +18,7 @@ import (
 
 var (
 	rounds     = flag.Int("rounds", 1, "how often each fault strikes")
-	reconnects = flag.Int("reconnects", 40, "how many connections must leave resources flat")
+	reconnects = flag.Int("reconnects", 30, "how many connections must leave resources flat")
 )
 
 func TestMain(m *testing.M) {

@@ -15,6 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/doctor"
 	"github.com/verbena-rdma/verbena/internal/stage"
+	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -147,7 +148,7 @@ func TestLossAndReordering(t *testing.T) {
 		// The packets that skip the delay overtake the others.
 		s.impair(ends, "loss", "2%", "delay", "1ms", "reorder", "2%")
 		s.serve()
-		s.call()
+		client := s.call()
 		for range 4 * *rounds {
 			s.awaitHealth()
 		}
@@ -155,8 +156,15 @@ func TestLossAndReordering(t *testing.T) {
 			s.await("a gap in what "+end.Name+" receives", func() bool { return s.counter(end, "out_of_seq_request") > 0 })
 			t.Logf("%s saw %d of %d packets out of sequence", end.Name, s.counter(end, "out_of_seq_request"), s.counter(end, "rcvd_pkts"))
 		}
-		if n := s.journal.expired.Load(); n > 0 {
-			t.Errorf("%d calls expired", n)
+		s.wantNoExpiry()
+		for _, cause := range client.since(0) {
+			// When rxe resends a request, req_retry also takes it back over the binds
+			// that follow, and those fail the second time.
+			rebound := strategy == frwr.Windows && errors.Is(cause, uverbs.StatusBind)
+			// Either side can run out of retries, and the server then disconnects.
+			if !rebound && !errors.Is(cause, uverbs.StatusRetryExceeded) && !errors.Is(cause, rdmacm.ErrDisconnected) {
+				t.Errorf("loss ended a connection with: %v", cause)
+			}
 		}
 	})
 }

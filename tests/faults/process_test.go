@@ -13,7 +13,10 @@ import (
 
 func oneDevice(t *testing.T, strategy frwr.Strategy) *scene {
 	d := rdmatest.Guest(t)
-	return newScene(t, d, d, strategy)
+	s := newScene(t, d, d, strategy)
+	// No packet is lost here, and a busy host must not make it seem so.
+	s.plan.CM.AckTimeout = patience / 8
+	return s
 }
 
 func (s *scene) spawnServer() *child { return s.spawn(true) }
@@ -37,9 +40,7 @@ func TestKilledServer(t *testing.T) {
 		}
 		client.stop()
 		server.stop()
-		if n := s.journal.expired.Load(); n > 0 {
-			t.Errorf("%d calls expired, although the server came back", n)
-		}
+		s.wantNoExpiry()
 	})
 }
 

@@ -61,7 +61,7 @@ func TestConstantGarbageCollection(t *testing.T) {
 func TestChildProcesses(t *testing.T) {
 	var turn int
 	disturb(t, 4, func() error {
-		cmd := exec.Command("ls", "-l", "/proc/self/fd")
+		cmd := exec.Command("ls", "-ln", "/proc/self/fd")
 		// Go shares its memory with a child until the exec, except with this flag.
 		if turn++; turn%2 == 0 {
 			cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}

@@ -117,6 +117,14 @@ func (s *scene) awaitExpiry() {
 	s.await("calls to expire", func() bool { return s.journal.expired.Load() > before+callers })
 }
 
+// wantNoExpiry is for faults that end long before the calls' deadline.
+func (s *scene) wantNoExpiry() {
+	s.Helper()
+	if n := s.journal.expired.Load(); n > 0 {
+		s.Errorf("%d calls waited until their deadline", n)
+	}
+}
+
 // endings collects why connections ended. It is safe for concurrent use.
 type endings struct {
 	mu     sync.Mutex

@@ -35,9 +35,8 @@ func (e *LeftoverError) Unwrap() error { return e.Err }
 // Status is a server's refusal: an nfsstat4. Where it has a counterpart among the
 // system's errors it matches that in [errors.Is], such as [io/fs.ErrNotExist] or
 // [syscall.ENOSPC].
-type Status uint32 //nolint:errname // named as in the RFC
+type Status uint32
 
-//nolint:errname // named as in the RFC
 const (
 	statusPerm           Status = 1
 	statusNoEnt          Status = 2

@@ -50,8 +50,6 @@ func (e *VersionError) Error() string {
 type AuthError uint32
 
 // The refusals of credentials that do not belong to one flavor.
-//
-//nolint:errname // named as in the RFC
 const (
 	AuthBadCredential      AuthError = 1
 	AuthRejectedCredential AuthError = 2

@@ -11,9 +11,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/nfs4"
+	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
@@ -29,7 +31,10 @@ func TestChunkForms(t *testing.T) {
 	for _, strategy := range []frwr.Strategy{frwr.PerCall, frwr.Windows} {
 		t.Run(strategy.String(), func(t *testing.T) {
 			s := newSite(t)
-			files, stats := s.dial(rpcrdma.ClientConfig{Strategy: strategy})
+			files, stats := s.dial(rpcrdma.ClientConfig{
+				// On a busy host rxe may resend, and then runs a bind twice, which ends the connection.
+				Strategy: strategy, CM: rdmacm.Config{AckTimeout: 8 * time.Second},
+			})
 			uses := func(form string, counter func(rpcrdma.Stats) uint64, right func() bool) {
 				t.Helper()
 				before := stats()

@@ -8,22 +8,13 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/sim"
-	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/simtest"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-func useKernel(t *testing.T, devices ...sim.DeviceConfig) {
-	kernel := sim.New(&sim.Config{Devices: devices})
-	restore := sys.Use(kernel)
-	t.Cleanup(func() {
-		restore()
-		check(t, kernel.Close())
-	})
-}
-
 func TestInfiniBand(t *testing.T) {
-	useKernel(t, sim.DeviceConfig{InfiniBand: true})
+	simtest.Use(t, &sim.Config{Devices: []sim.DeviceConfig{{InfiniBand: true}}})
 	client, server := connectTo(t, listenOn(t, "192.0.2.1:0", nil))
 	if path := client.attr(t).Path; path.LID == 0 || !client.Path().GID.Is6() {
 		t.Errorf("the queue pair has %+v, and the connection %+v", path, client.Path())
@@ -32,7 +23,7 @@ func TestInfiniBand(t *testing.T) {
 }
 
 func TestDeviceThatWillNotOpenFailsOnlyItsRequests(t *testing.T) {
-	useKernel(t, sim.DeviceConfig{}, sim.DeviceConfig{OpenError: syscall.EPERM})
+	simtest.Use(t, &sim.Config{Devices: []sim.DeviceConfig{{}, {OpenError: syscall.EPERM}}})
 	ctx, l := bounded(t), listenOn(t, ":0", nil)
 	given, withheld := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
 	dialled := newSide(t, Params{}).dial(ctx, netip.AddrPortFrom(withheld, l.Addr().Port()).String(), &Config{Source: given})
@@ -61,9 +52,9 @@ func TestEveryWayOfLosingTheDevice(t *testing.T) {
 		"failed":    func(k *sim.Kernel, name string) { k.RaisePortEvent(name, sim.EventDeviceFatal) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := rdmatest.Simulated(t)
+			kernel, d := simtest.Use(t, nil)
 			client, server := connectTo(t, listenOn(t, anyPort(d.Addr), nil))
-			lose(sys.Current().(*sim.Kernel), d.Name)
+			lose(kernel, d.Name)
 			wantEnd(t, client.Conn, nil)
 			wantEnd(t, server.Conn, nil)
 			wantError(t, errors.Join(context.Cause(client.Context()), context.Cause(server.Context())), uverbs.ErrDeviceRemoved)

@@ -11,10 +11,12 @@ import (
 	"os/exec"
 	"sort"
 	"testing"
+	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/cli"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
+	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
@@ -33,7 +35,7 @@ func thresholds(t *testing.T, d *rdmatest.Device, op pingprog.Op, strategy frwr.
 	server, err := rpcrdma.Listen(ctx, netip.AddrPortFrom(d.Addr, 0).String(), handler, nil)
 	check(t, err)
 	go func() { _ = server.Serve() }()
-	client, err := rpcrdma.Dial(ctx, server.Addr().String(), &rpcrdma.ClientConfig{Strategy: strategy})
+	client, err := rpcrdma.Dial(ctx, server.Addr().String(), &rpcrdma.ClientConfig{Strategy: strategy, CM: rdmacm.Config{AckTimeout: 30 * time.Second}})
 	check(t, err)
 	defer func() { check(t, errors.Join(client.Close(), server.Close(), handler.Close())) }()
 
@@ -64,7 +66,8 @@ func TestVerifyAtEverySize(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		for _, strategy := range []frwr.Strategy{frwr.Windows, frwr.PerCall} {
 			for _, op := range []pingprog.Op{pingprog.Echo, pingprog.Read, pingprog.Write} {
-				args, sizes := fmt.Sprintf("--verify --op %v --register %v -c 1", op, strategy), map[int]bool{}
+				// When rxe sends a packet again, as on a busy host, it repeats the binds and fails.
+				args, sizes := fmt.Sprintf("--verify --op %v --register %v -c 1 --ack-timeout 30s", op, strategy), map[int]bool{}
 				add := func(first, last int) {
 					args += fmt.Sprintf(" --size %d..%d", first, last)
 					for size := first; size <= last; size++ {

@@ -60,7 +60,7 @@ func (p *pinger) closeClients() (err error) {
 
 func (p *pinger) dialRDMA(ctx context.Context) (oncrpc.Client, error) {
 	client, err := rpcrdma.Dial(ctx, p.target.address(), &rpcrdma.ClientConfig{
-		CM:      rdmacm.Config{Source: p.source.Addr, TOS: p.tos},
+		CM:      p.cmConfig(p.source.Addr),
 		Polling: p.polling, Strategy: p.strategy, Trace: p.tracer(p.stderr),
 		Credits: min(p.depth, maxCredits), ConnectTimeout: time.Duration(p.timeout),
 		// A lost connection is a result to report, not to smooth over.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -59,6 +60,15 @@ func TestTinyLockedMemoryLimit(t *testing.T) {
 	binary := rdmatest.Build(t, ".")
 	wantPhrases(t, fails(t, rdmatest.Command(t, 4<<10, binary, "doctor"), cli.ExitFailure, "1 problem"), "4 KiB", "LimitMEMLOCK", "setcap")
 	fails(t, rdmatest.Command(t, 4<<10, binary), cli.ExitFailure, "locked memory", "ulimit -l")
+}
+
+func TestServerSaysWhyItRefused(t *testing.T) {
+	d := rdmatest.Guest(t)
+	var log strings.Builder
+	t.Cleanup(func() { wantPhrases(t, log.String(), "refused a connection", "ulimit -l") })
+	server := rdmatest.Command(t, 4<<10, rdmatest.Build(t, "."), "serve", "rdma", d.Addr.String()+":0")
+	server.Stderr = &log
+	fails(t, rpcping(t, startServer(t, server, "rdma")), cli.ExitFailure, "connection refused", "its log")
 }
 
 // A container that was given no device node sees the device, and cannot open it.

@@ -6,11 +6,13 @@ import (
 	"log/slog"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/internal/cli"
 	"github.com/verbena-rdma/verbena/internal/hostport"
+	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -22,18 +24,24 @@ const (
 
 // linkFlags are those that both ends of a connection have.
 type linkFlags struct {
-	port    uint16
-	tos     uint8
-	polling uverbs.Polling
-	trace   bool
+	port       uint16
+	tos        uint8
+	ackTimeout cli.Duration
+	polling    uverbs.Polling
+	trace      bool
 }
 
 func (f *linkFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Uint16VarP(&f.port, "port", "p", rpcrdma.DefaultPort, "`port`, if the address has none")
 	flags.Uint8Var(&f.tos, "tos", 0, "IP traffic `class` (DSCP times 4), as a lossless RoCE fabric needs")
+	flags.Var(&f.ackTimeout, "ack-timeout", "time before the device sends a packet again (default from the path)")
 	cli.Choice(cmd, &f.polling, "poll", "how to wait for completions", uverbs.Adaptive, uverbs.Spin, uverbs.Sleep)
 	flags.BoolVar(&f.trace, "trace", false, "log every transport event to standard error")
+}
+
+func (f *linkFlags) cmConfig(source netip.Addr) rdmacm.Config {
+	return rdmacm.Config{Source: source, TOS: f.tos, AckTimeout: time.Duration(f.ackTimeout)}
 }
 
 func (f *linkFlags) tracer(w io.Writer) func(rpcrdma.Event) {
@@ -74,7 +82,7 @@ func (f *linkFlags) parseEndpoint(cmd *cobra.Command, args []string) (e endpoint
 		return e, cli.Usagef("the address has port %d and --port says %d: give only one", e.port, f.port)
 	}
 	if e.transport == tcp {
-		return e, refuse(cmd, "has a meaning only over RDMA", "tos", "poll", "trace", "register")
+		return e, refuse(cmd, "has a meaning only over RDMA", "tos", "ack-timeout", "poll", "trace", "register")
 	}
 	return e, nil
 }

@@ -108,15 +108,16 @@ func measures(t *testing.T, cmd *exec.Cmd, calls int) outcome {
 // startServer runs `rpcping serve` until the test ends, and returns its address.
 func startServer(t *testing.T, cmd *exec.Cmd, transports string) string {
 	t.Helper()
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
+	if cmd.Stderr == nil {
+		cmd.Stderr = t.Output()
+	}
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	stdout, err := cmd.StdoutPipe()
 	check(t, err)
 	check(t, cmd.Start())
 	t.Cleanup(func() {
 		if err := cmd.Wait(); !cmd.ProcessState.Success() {
-			t.Errorf("the server ended with %v: %s", err, &stderr)
+			t.Errorf("the server ended with %v", err)
 		}
 	})
 	line, err := bufio.NewReader(stdout).ReadString('\n')

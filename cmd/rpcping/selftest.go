@@ -42,7 +42,7 @@ func (p *pinger) startSelfTest(ctx context.Context) (stop func() error, err erro
 	}
 
 	handler := pingprog.NewHandler()
-	server, err := rpcrdma.Listen(ctx, netip.AddrPortFrom(local, 0).String(), handler, p.serverConfig(nil))
+	server, err := rpcrdma.Listen(ctx, netip.AddrPortFrom(local, 0).String(), handler, p.serverConfig(p.stderr, nil))
 	if err != nil {
 		return nil, errors.Join(err, stopKernel())
 	}

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/netip"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -16,7 +19,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/pingprog"
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/oncrpc"
-	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -46,8 +48,20 @@ unless one is given. It asks for no credentials.`,
 	return cmd
 }
 
-func (f *linkFlags) serverConfig(trace func(rpcrdma.Event)) *rpcrdma.ServerConfig {
-	return &rpcrdma.ServerConfig{CM: rdmacm.Config{TOS: f.tos}, Polling: f.polling, MaxMessage: pingprog.MaxMessage, Trace: trace}
+// serverConfig logs refusals unless it is given a trace, since a client is not told their cause.
+func (f *linkFlags) serverConfig(log io.Writer, trace func(rpcrdma.Event)) *rpcrdma.ServerConfig {
+	if trace == nil {
+		var logged atomic.Int64 // the second of the last line, so that a peer cannot flood the log
+		trace = func(e rpcrdma.Event) {
+			if e.Kind != rpcrdma.Refused {
+				return
+			}
+			if now := time.Now().Unix(); logged.Swap(now) != now {
+				printf(log, "rpcping: the server refused a connection: %s", cli.Line(e.Err))
+			}
+		}
+	}
+	return &rpcrdma.ServerConfig{CM: f.cmConfig(netip.Addr{}), Polling: f.polling, MaxMessage: pingprog.MaxMessage, Trace: trace}
 }
 
 // service is a server of either transport that is listening already.
@@ -79,7 +93,7 @@ func serve(cmd *cobra.Command, flags *linkFlags, at endpoint) (err error) {
 		services, transports = append(services, service{s, func() error { return s.Serve(listener) }}), []string{tcp}
 	}
 	if at.transport != tcp {
-		switch s, err := listenRDMA(ctx, at, handler, flags.serverConfig(flags.tracer(cmd.ErrOrStderr()))); {
+		switch s, err := listenRDMA(ctx, at, handler, flags.serverConfig(cmd.ErrOrStderr(), flags.tracer(cmd.ErrOrStderr()))); {
 		case err == nil:
 			at.port = s.Addr().Port()
 			services, transports = append(services, service{s, s.Serve}), append([]string{rdma}, transports...)

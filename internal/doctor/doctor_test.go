@@ -7,19 +7,15 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/sim"
-	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/simtest"
 )
 
 func examine(t *testing.T, config sim.Config, prepare func(*sim.Kernel)) Findings {
-	kernel := sim.New(&config)
-	defer sys.Use(kernel)()
+	kernel, _ := simtest.Use(t, &config)
 	if prepare != nil {
 		prepare(kernel)
 	}
 	findings := Examine()
-	if err := kernel.Close(); err != nil {
-		t.Error(err)
-	}
 	for _, f := range findings {
 		if (f.Status == OK) != (f.Cure == "") {
 			t.Errorf("%+v: a cure belongs to exactly the findings that are not ok", f)

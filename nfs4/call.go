@@ -173,10 +173,11 @@ func (c *Client) pause(ctx context.Context, p *patience, cause error) error {
 	}
 	select {
 	case <-time.After(p.pauses.Next()):
-		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("%w while waiting: %s", ctx.Err(), cause.Error())
 	case <-c.life.Done():
-		return context.Cause(c.life)
 	}
+	if err := c.usable(ctx); err != nil {
+		return fmt.Errorf("%w while waiting: %v", err, cause)
+	}
+	return nil
 }

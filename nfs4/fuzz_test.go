@@ -115,8 +115,12 @@ func TestEachWordOfEachReplyMayBeWrong(t *testing.T) {
 	if useEveryOperation(t, plain); plain.server.Files()["large"] == "" {
 		t.Fatal("the calls fail with no tampering")
 	}
+	step := 4
+	if testing.Short() {
+		step *= 11
+	}
 	for victim := 1; victim <= plain.calls; victim++ {
-		for offset := 0; offset < 256; offset += 4 {
+		for offset := 0; offset < 256; offset += step {
 			for _, value := range []uint32{0, 0xffffffff} {
 				useEveryOperation(t, &tampered{victim: victim, offset: offset, patch: binary.BigEndian.AppendUint32(nil, value)})
 			}

@@ -172,6 +172,10 @@ func (c *TCPClient) dial(ctx context.Context, address string) (net.Conn, error) 
 		if errors.Is(err, os.ErrPermission) {
 			return nil, fmt.Errorf("%w: a source port below 1024 takes root or CAP_NET_BIND_SERVICE", err)
 		}
+		if tcp, ok := socket.(*net.TCPConn); ok {
+			// These ports are few, and an orderly close would block each for a minute.
+			_ = tcp.SetLinger(0)
+		}
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			return socket, err
 		}

@@ -182,4 +182,7 @@ func TestReservedPort(t *testing.T) {
 	if port := call.Results.Uint32(); port < firstReserved || port > lastReserved {
 		t.Errorf("the source port is %d", port)
 	}
+	for range lastReserved - firstReserved + 10 { // a closed connection frees its port at once
+		wantError(t, must(DialTCP(t.Context(), address, &TCPConfig{ReservedPort: true})).Close(), nil)
+	}
 }

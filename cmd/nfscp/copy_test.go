@@ -119,6 +119,8 @@ func TestMistakesAreNamedAndChangeNothing(t *testing.T) {
 		"are for RDMA":                       {"--tos=4", "file", "@/"},
 		"none: no such file":                 {"none", "@/file"},
 		"@/none: no such file":               {"@/none", "file"},
+		`root, which has no "export"`:        {"file", "@/export/file"},
+		`root, which has no "srv"`:           {"@/srv/file", "file"},
 		"no %-escapes":                       {"@/a%20b", "file"},
 		"@/none/: there is no such":          {"file", "@/none/"},
 		"make the directory first":           {"@/file", "none/file"},

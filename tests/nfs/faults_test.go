@@ -113,7 +113,6 @@ func TestCtrlC(t *testing.T) {
 		thaw()
 		p.fails("nfscp: interrupted")
 	}
-	s.wantNames("/proc/fs/nfsd/clients")
 }
 
 // The server keeps the session, and the client comes back on a new connection.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -99,7 +100,8 @@ func TestACancelledReadSparesTheSession(t *testing.T) {
 	s.makeFile(s.export+"/file", size)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	chunks := 0
+	const clients = "/proc/fs/nfsd/clients/*/info"
+	others, chunks := must(filepath.Glob(clients)), 0
 	files, _ := s.dial(rpcrdma.ClientConfig{Trace: func(event rpcrdma.Event) {
 		if event.Kind == rpcrdma.WriteChunk {
 			if chunks++; chunks == nfs4.DefaultDepth {
@@ -107,7 +109,7 @@ func TestACancelledReadSparesTheSession(t *testing.T) {
 			}
 		}
 	}})
-	client := must(filepath.Glob("/proc/fs/nfsd/clients/*/info"))
+	client := slices.DeleteFunc(must(filepath.Glob(clients)), func(path string) bool { return slices.Contains(others, path) })
 	if err := files.WithContext(ctx).Get("file", io.Discard); err == nil {
 		t.Fatal("the read was not cancelled")
 	}

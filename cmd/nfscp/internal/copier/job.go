@@ -3,9 +3,9 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -92,6 +92,8 @@ func (r *run) copy() (err error) {
 	source := r.from.file(r.Source.path)
 	info, err := r.from.stat(r.Source.path)
 	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return source.label.blame(withCure(err, r.from.whyMissing(r.Source.path)))
 	case err != nil:
 		return source.label.blame(err)
 	case info.IsDir() && !r.Recursive:
@@ -187,7 +189,7 @@ func (r *run) inDest(existing fs.FileInfo, act func(dir directory, name string) 
 	}
 	dir, err := r.to.directory(parent)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%w; make the directory first", bare(err))
+		err = withCure(err, cmp.Or(r.to.whyMissing(r.Dest.path), "make the directory first"))
 	}
 	if err != nil {
 		return r.to.label(parent).blame(err)

@@ -17,6 +17,8 @@ type machine struct{}
 func (machine) label(path string) label               { return label(path) }
 func (machine) stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
 
+func (machine) whyMissing(string) string { return "" }
+
 func (machine) file(path string) content {
 	return content{label: label(path), open: func() (io.ReadCloser, error) { return os.Open(path) }}
 }

@@ -3,6 +3,7 @@ package copier
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -19,7 +20,17 @@ type volume interface {
 	directory(path string) (directory, error)
 	// split returns the directory and name of what path leads to, which need not exist.
 	split(path string) (dir, name string, err error)
+	// whyMissing gives a likely reason that a path does not exist, if it knows one.
+	whyMissing(path string) string
 	label(path string) label
+}
+
+// withCure adds advice, if there is any, to an error.
+func withCure(err error, cure string) error {
+	if cure == "" {
+		return err
+	}
+	return fmt.Errorf("%w; %s", bare(err), cure)
 }
 
 // directory takes single names, which may come from a server, and never leaves

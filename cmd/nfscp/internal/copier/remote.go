@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path"
 	"regexp"
+	"strings"
 
 	"github.com/verbena-rdma/verbena/nfs4"
 )
@@ -21,12 +22,19 @@ type remote struct {
 
 func (r remote) label(name string) label { return r.name.child(name) }
 
-func (r remote) stat(name string) (fs.FileInfo, error) {
-	info, err := r.Stat(name)
-	if errors.Is(err, fs.ErrNotExist) && escapeForm.MatchString(name) {
-		err = fmt.Errorf("%w; write the path as it is, with no %%-escapes", bare(err))
+func (r remote) stat(name string) (fs.FileInfo, error) { return r.Stat(name) }
+
+func (r remote) whyMissing(name string) string {
+	if escapeForm.MatchString(name) {
+		return "write the path as it is, with no %-escapes"
 	}
-	return info, err
+	// An export with fsid=0 is "/", whatever its path on the server.
+	if first, _, deeper := strings.Cut(name, "/"); deeper {
+		if _, err := r.Lstat(first); errors.Is(err, fs.ErrNotExist) {
+			return fmt.Sprintf("the path starts at the server's NFSv4 root, which has no %q", first)
+		}
+	}
+	return ""
 }
 
 func (r remote) split(name string) (dir, base string, err error) {

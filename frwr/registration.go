@@ -52,8 +52,11 @@ func (r *registration) tryHold() bool {
 
 func (r *registration) release() {
 	if r.holds.Add(-1) == 0 {
-		// A region that will not close goes with its device, and opens nothing.
-		_ = r.mr.Close()
+		// Nobody will hold the region to try later, and it keeps its domain from
+		// closing. One that fails twice goes with its device, and opens nothing.
+		if r.mr.Close() != nil {
+			_ = r.mr.Close()
+		}
 		r.domain.budget.release(r.domain.standingUse(), r.charge)
 	}
 }

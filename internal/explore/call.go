@@ -23,6 +23,7 @@ type call struct {
 	takes         time.Duration // in its handler
 	callback      *call         // that its handler makes
 	buffers       []buffer
+	cramped       bool // a buffer is too small for its result
 
 	runs, ends atomic.Int32
 }
@@ -52,6 +53,10 @@ func (w *world) newCall(plain bool) *call {
 	c.Idempotent = plain || oneIn(w.random, 2)
 	if !plain && oneIn(w.random, 4) {
 		c.takes = pause(w.random, pick(w.random, time.Millisecond, 30*time.Millisecond, longestHandler/3))
+	}
+	const alwaysAChunk = 8 << 10
+	if !plain && len(c.Buffers) > 0 && len(c.results.bulk[0]) > alwaysAChunk && oneIn(w.random, 8) {
+		c.Buffers[0], c.cramped = c.Buffers[0][:len(c.results.bulk[0])-4], true
 	}
 	if !plain && w.callbacks() != nil && oneIn(w.random, 8) {
 		c.callback = w.encode(message{inline: anyBytes(w.random, true)}, message{inline: anyBytes(w.random, true)})

@@ -9,6 +9,8 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/sim"
 	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rpcrdma"
+	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 // canary fills a buffer once it is the caller's again. A late write changes it,
@@ -43,13 +45,16 @@ func (w *world) ended(c *call) {
 // returned checks that a client's call ended in time, and failed only with a reason.
 func (w *world) returned(j *job, c *call) {
 	w.ended(c)
+	// Connections that are still draining may hold the room that a call needs.
+	crowded := errors.Is(c.Err, uverbs.ErrLockedMemory) && w.kernel.Usage().QPs > 2*len(w.clients)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	givenUp := !j.givenUp.IsZero() && !time.Now().Before(j.givenUp)
 	switch late := time.Since(j.givenUp); {
 	case givenUp && late > prompt:
 		w.fail("call %d came back %v after its context ended", c.id, late)
-	case c.Err == nil || givenUp || j.client.closed || w.has(failedSyscalls) || w.failCall > 0:
+	case c.Err == nil || givenUp || crowded || j.client.closed || w.has(failedSyscalls) || w.failCall > 0:
+	case c.cramped && errors.Is(c.Err, rpcrdma.ErrChunk):
 	case w.troubles&^harmless == 0:
 		w.fail("call %d failed, and nothing had gone wrong: %v", c.id, c.Err)
 	case c.Idempotent:
@@ -98,6 +103,21 @@ func (w *world) graceHasEnded() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.ContainsFunc(w.jobs, func(j *job) bool { return !j.givenUp.IsZero() && time.Since(j.givenUp) >= cancelGrace })
+}
+
+// checkLeftovers looks for leaks while the device is open, since closing it frees them.
+func (w *world) checkLeftovers() {
+	w.sleep(prompt)
+	connections := 0
+	for _, id := range w.kernel.Connections() {
+		if !id.Listening {
+			connections++
+		}
+	}
+	// Each client has a domain, and the server one.
+	if u := w.kernel.Usage(); u.QPs > connections || u.CQs > u.QPs || u.PDs > min(u.QPs, len(w.clients)+1) {
+		w.fail("%d connections are left, and hold %v", connections, u)
+	}
 }
 
 // audit runs when all is closed.

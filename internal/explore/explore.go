@@ -58,8 +58,8 @@ func replay(t *testing.T, text string) {
 	}
 	var last *story
 	for n := 1; n <= replays; n++ {
-		if last = run(t, newPlan(seed)); t.Failed() {
-			t.Fatalf("failed in run %d", n)
+		if !t.Run("run "+strconv.Itoa(n), func(t *testing.T) { last = run(t, newPlan(seed)) }) {
+			return
 		}
 	}
 	t.Logf("passed %d times, the last like this:\n%v", replays, last)

@@ -23,7 +23,7 @@ func TestSeeds(t *testing.T) {
 	// A schedule that no longer reaches these proves little.
 	reached := []string{
 		"call succeeded", "call failed", "dead key used", "listener lost", "event call resent", "event reconnected",
-		"event remote invalidated", "event credit stall", "event memory stall", "event reply chunk", syscallFailed,
+		"event remote invalidated", "event credit stall", "event memory stall", "event reply chunk", "event error sent", syscallFailed,
 	}
 	for fault := sim.Flush; fault <= sim.HoldCompletion; fault++ {
 		reached = append(reached, "fault: "+fault.String())

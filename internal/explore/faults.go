@@ -14,6 +14,7 @@ type injector struct {
 	work       []*workFault
 	event      sim.Fault
 	eventsLeft int
+	removal    sim.Fault
 	callsLeft  int // until a system call fails; zero if none is to
 }
 
@@ -34,8 +35,10 @@ func (f *injector) attach(w *world) {
 	w.kernel.OnCMEvent(func(event sim.CMEvent) sim.Fault {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		// Other events are packets, but this one comes from the kernel itself.
-		if f.eventsLeft--; f.eventsLeft != 0 || f.event == sim.Drop && event.Type == sim.DeviceRemoval {
+		if event.Type == sim.DeviceRemoval {
+			return f.removal // no packet, so never lost
+		}
+		if f.eventsLeft--; f.eventsLeft != 0 {
 			return sim.NoFault
 		}
 		w.tell("fault: "+f.event.String()+" an event", event)
@@ -157,5 +160,9 @@ func (w *world) strayEvent() {
 
 func (w *world) removeDevice() {
 	w.tell("fault: remove the device")
+	// If the event comes late, a failed post or registration is the first sign.
+	w.faults.mu.Lock()
+	w.faults.removal = pick(w.random, sim.NoFault, sim.Hold)
+	w.faults.mu.Unlock()
 	w.kernel.RemoveDevice(deviceName)
 }

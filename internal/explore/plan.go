@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
 // trouble is a set of kinds of things that go wrong.
@@ -32,10 +33,11 @@ const (
 // plan is what a seed fixes before anything runs. Each seed has only some kinds
 // of trouble, since a rare kind gets further when the others do not interfere.
 type plan struct {
-	seed     uint64
-	troubles trouble
-	actions  int
-	stepped  bool // the adapter moves only when the schedule says so
+	seed         uint64
+	troubles     trouble
+	actions      int
+	largestBatch int
+	stepped      bool // the adapter moves only when the schedule says so
 
 	host     sim.Config
 	address  string
@@ -43,6 +45,9 @@ type plan struct {
 	clients  int
 	strategy frwr.Strategy
 	traced   bool
+
+	// limits holds only the server's limits.
+	limits rpcrdma.ServerConfig
 
 	clientCredits, serverCredits int
 	clientInline, serverInline   int
@@ -73,11 +78,22 @@ func newPlan(seed uint64) plan {
 	if oneIn(r, 4) {
 		p.host.LockLimit = 4 << 20
 	}
+	if p.largestBatch = 12; oneIn(r, 16) {
+		// Enough at once to fill a send queue, so that posts fail.
+		p.largestBatch, p.clientCredits, p.serverCredits, p.actions = 150, 128, 128, p.actions/2
+	}
 	rarity := pick(r, 2, 4, 8)
 	for kind := range troubleKinds {
 		if oneIn(r, rarity) {
 			p.troubles |= 1 << kind
 		}
+	}
+	if oneIn(r, 4) {
+		p.limits.MaxBuffered, p.limits.MaxPinned = pick[int64](r, 64<<10, 1<<20), pick[int64](r, 1, 256<<10)
+	}
+	if p.has(losses) && oneIn(r, 2) {
+		p.limits.StallTimeout, p.limits.IdleTimeout = pause(r, 200*time.Millisecond), pause(r, time.Second)
+		p.limits.MaxConnections = p.clients + r.IntN(2)
 	}
 	return p
 }

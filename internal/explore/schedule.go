@@ -16,8 +16,9 @@ type action struct {
 
 var actions = []action{
 	{20, 0, func(w *world) { w.start(1) }},
-	{6, 0, func(w *world) { w.start(2 + w.random.IntN(12)) }},
+	{6, 0, func(w *world) { w.start(2 + w.random.IntN(w.largestBatch)) }},
 	{40, 0, (*world).step},
+	{3, 0, (*world).rush},
 	{10, 0, (*world).passTime},
 	{6, 0, (*world).repair},
 
@@ -55,7 +56,7 @@ func (w *world) anyPlace() int { return w.random.IntN(len(w.clients)) }
 
 // step moves the adapter a little, letting the software answer either each step or all together.
 func (w *world) step() {
-	steps, together := pick(w.random, 1, 2, 4, 16), oneIn(w.random, 2)
+	steps, together := pick(w.random, 1, 2, 4, 4*w.largestBatch/3), oneIn(w.random, 2)
 	for ; steps > 0 && w.stepped; steps-- {
 		qps, moved := w.kernel.QPs(), false
 		for _, i := range w.random.Perm(len(qps)) {
@@ -69,6 +70,15 @@ func (w *world) step() {
 		if !together {
 			w.rest()
 		}
+	}
+}
+
+// rush lets the adapter catch up, which is also how credits get the chance to grow.
+func (w *world) rush() {
+	if w.stepped {
+		w.kernel.Resume()
+		w.rest()
+		w.kernel.Pause()
 	}
 }
 

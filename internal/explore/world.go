@@ -72,6 +72,7 @@ func (w *world) play() {
 	}
 	w.heal()
 	w.probe()
+	w.checkLeftovers()
 	w.closeAll()
 	w.audit()
 }
@@ -125,9 +126,9 @@ func (w *world) listen() {
 	if w.wildcard {
 		address = ":20049"
 	}
-	server, err := rpcrdma.Listen(context.Background(), address, oncrpc.HandlerFunc(w.serve), &rpcrdma.ServerConfig{
-		Polling: uverbs.Sleep, Credits: w.serverCredits, InlineSize: w.serverInline, Trace: w.trace("server"),
-	})
+	config := w.limits
+	config.Polling, config.Credits, config.InlineSize, config.Trace = uverbs.Sleep, w.serverCredits, w.serverInline, w.trace("server")
+	server, err := rpcrdma.Listen(context.Background(), address, oncrpc.HandlerFunc(w.serve), &config)
 	if w.tell("listen", err); err != nil {
 		return
 	}

@@ -206,7 +206,7 @@ func TestAProvidersMistakesAreCaught(t *testing.T) {
 			a.ok(a.modify(1, stepMasks[1], pathTo(b)))
 			a.broke(sim.BadPlacement, sim.WrongState)
 		}, 0},
-		"a ring unmapped in use": {func(a, _ *end) { a.ok(a.Unmap(a.cq.ring)) }, sim.BadPlacement},
+		"a ring unmapped in use": {func(a, _ *end) { a.ok(a.Unmap(a.ring)) }, sim.BadPlacement},
 		"a zeroed CQ": {func(a, _ *end) {
 			must(a.tryCQ(cqEntries-1, func(c *cq, _ *abi.Mlx5IbCreateCq) { clear(c.ring) }))
 		}, sim.BadPlacement},

@@ -89,7 +89,7 @@ func (f *file) await(call func() error) error {
 		case f.expired:
 			return os.ErrDeadlineExceeded
 		}
-		if err := call(); err != errAgain { //nolint:errorlint // the calls return bare errnos
+		if err := call(); err != errAgain {
 			return err
 		}
 		f.ready.Wait()

@@ -4,6 +4,7 @@ package sim_test
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -122,7 +123,7 @@ func TestAWindowWorksOnlyThroughItsQueuePair(t *testing.T) {
 	a.expect(good)
 	b.post(entry(read, smallFence, 0, remote(inside, key), b.own(64)))
 	b.expect(badRemoteKey)
-	if v := r.Violations(); len(v) != 1 || !bytes.Contains([]byte(v[0].Detail), []byte("another queue pair")) {
+	if v := r.Violations(); len(v) != 1 || !strings.Contains(v[0].Detail, "another queue pair") {
 		t.Errorf("the violations are %v", v)
 	}
 }

@@ -56,8 +56,8 @@ func queryDevice(c *command, _ *abi.IbUverbsQueryDevice, response *abi.IbUverbsQ
 
 // shortestDeviceResponse is as much of the extended response as a caller must make room for.
 type shortestDeviceResponse struct {
-	base             abi.IbUverbsQueryDeviceResp
-	compMask, length uint32
+	base      abi.IbUverbsQueryDeviceResp
+	_, length uint32
 }
 
 func queryDeviceExtended(c *command, request *abi.IbUverbsExQueryDevice, response *shortestDeviceResponse) error {

@@ -21,7 +21,7 @@ const seeds = "20000"
 var (
 	failedSeed = regexp.MustCompile(`(?:TestSeeds/|VERBENA_SEED"?[=:] ?"?|seed:)(\d+)`)
 	symptom    = regexp.MustCompile(`(?:FAILURE:|panic:|fatal error:) .{1,120}`)
-	replayRun  = regexp.MustCompile(`failed in run (\d+)`)
+	replayRun  = regexp.MustCompile(`FAIL: TestSeeds/run_(\d+)`)
 )
 
 func main() {

@@ -10,14 +10,20 @@ import (
 	"github.com/verbena-rdma/verbena/internal/sim"
 )
 
+const quickRun = 1000
+
 var (
 	first = flag.Uint64("first", 0, "the first seed")
-	count = flag.Uint64("seeds", 1000, "the number of seeds")
+	count = flag.Uint64("seeds", quickRun, "the number of seeds")
 )
 
 func TestSeeds(t *testing.T) {
-	totals := Seeds(t, *first, *count)
-	if t.Log(totals); t.Failed() || totals[seedsRun] < 1000 {
+	n := *count
+	if testing.Short() {
+		n /= 5
+	}
+	totals := Seeds(t, *first, n)
+	if t.Failed() || totals[seedsRun] < quickRun {
 		return
 	}
 	// A schedule that no longer reaches these proves little.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/bits"
 	"runtime"
+	"slices"
 	"sync"
 )
 
@@ -13,7 +14,7 @@ const (
 	// that a lightly used arena pins little.
 	smallestSlab = 32 << 10
 	sharedSlab   = 256 << 10
-	// maxIdle bounds the memory that an arena keeps in freed large buffers.
+	// maxIdle bounds the memory that an arena keeps in slabs with no live buffer.
 	maxIdle = 128 << 20
 )
 
@@ -32,7 +33,7 @@ type slabSet struct {
 	mu      sync.Mutex
 	classes map[int]*class
 	slabs   map[*slab]struct{}
-	idle    int
+	idle    int // bytes in slabs with no live buffer
 	closed  bool
 }
 
@@ -49,8 +50,8 @@ type block struct {
 	index int
 }
 
-// NewArena returns an empty arena. It grows on demand, and pins nothing until a
-// connection uses its buffers.
+// NewArena returns an empty arena. It grows on demand, keeps up to 128 MiB that
+// is not in use, and pins nothing until a connection uses its buffers.
 func NewArena() *Arena {
 	a := &Arena{&slabSet{classes: map[int]*class{}, slabs: map[*slab]struct{}{}}}
 	runtime.AddCleanup(a, (*slabSet).close, a.slabSet)
@@ -93,8 +94,8 @@ func (a *Arena) Alloc(n int) []byte {
 	b := (*free)[last]
 	(*free)[last], *free = block{}, (*free)[:last]
 	b.slab.live[b.index] = true
-	if size > sharedSlab {
-		a.idle -= size
+	if b.slab.inUse++; b.slab.inUse == 1 {
+		a.idle -= len(b.slab.memory)
 	}
 	return b.slab.memory[b.index*size:][:n:n]
 }
@@ -104,9 +105,7 @@ func (s *slabSet) grow(c *class, size int) {
 	added := newSlab(s, c, size, count)
 	s.slabs[added] = struct{}{}
 	c.total += size * count
-	if size > sharedSlab {
-		s.idle += size
-	}
+	s.idle += size * count
 	for index := count - 1; index >= 0; index-- {
 		c.cold = append(c.cold, block{added, index})
 	}
@@ -122,38 +121,60 @@ func (a *Arena) Free(buffer []byte) error {
 	a.mu.Lock()
 	surplus, err := a.free(s, address(buffer))
 	a.mu.Unlock()
-	if surplus {
-		s.drop()
+	for _, each := range surplus {
+		each.drop()
 	}
 	return err
 }
 
-func (s *slabSet) free(owner *slab, at uintptr) (surplus bool, err error) {
+func (s *slabSet) free(owner *slab, at uintptr) (surplus []*slab, err error) {
 	if s.closed {
-		return false, nil
+		return nil, nil
 	}
 	if owner == nil || owner.set != s {
-		return false, ErrNotAllocated
+		return nil, ErrNotAllocated
 	}
 	size, offset := owner.blockSize, int(at-owner.base)
 	index := offset / size
 	if offset != index*size || !owner.live[index] {
-		return false, ErrNotAllocated
+		return nil, ErrNotAllocated
 	}
 	owner.live[index] = false
-	if size > sharedSlab {
-		if s.idle+size > maxIdle {
-			delete(s.slabs, owner)
-			return true, nil
-		}
-		s.idle += size
-	}
 	if c := owner.class; owner.registered() {
 		c.warm = append(c.warm, block{owner, index})
 	} else {
 		c.cold = append(c.cold, block{owner, index})
 	}
-	return false, nil
+	if owner.inUse--; owner.inUse == 0 {
+		if s.idle += len(owner.memory); s.idle > maxIdle {
+			return s.trim(owner), nil
+		}
+	}
+	return nil, nil
+}
+
+// trim takes out enough idle slabs to get within maxIdle, now that latest is
+// idle too. Other sizes go first, or a past burst would crowd out the size in use.
+func (s *slabSet) trim(latest *slab) (surplus []*slab) {
+	takeOut := func(idle *slab) {
+		c, within := idle.class, func(b block) bool { return b.slab == idle }
+		c.warm, c.cold = slices.DeleteFunc(c.warm, within), slices.DeleteFunc(c.cold, within)
+		c.total -= len(idle.memory)
+		s.idle -= len(idle.memory)
+		delete(s.slabs, idle)
+		surplus = append(surplus, idle)
+	}
+	if len(latest.memory) <= maxIdle {
+		for other := range s.slabs {
+			if s.idle > maxIdle && other.inUse == 0 && other.class != latest.class {
+				takeOut(other)
+			}
+		}
+	}
+	if s.idle > maxIdle {
+		takeOut(latest)
+	}
+	return surplus
 }
 
 // Close ends the arena's registrations, each as soon as no operation uses it.

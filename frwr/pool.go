@@ -45,6 +45,9 @@ type Pool struct {
 	// Idle regions are reused oldest first, so a dead key stays dead for long.
 	firstIdle, lastIdle *Region
 	windows             [256]*Region // by key
+	// destroyedKey says that a window was destroyed while its key was out, so a
+	// completion may tell of the peer's end of a key that the pool no longer has.
+	destroyedKey bool
 
 	staged   []*Region
 	requests []uverbs.SendWR
@@ -69,15 +72,12 @@ func NewPool(domain *Domain, qp *uverbs.QP, config *PoolConfig) (*Pool, error) {
 func (p *Pool) Strategy() Strategy { return p.strategy }
 
 func (p *Pool) takeIdle() (*Region, error) {
-	if r := p.firstIdle; r != nil {
-		if p.firstIdle = r.nextIdle; p.firstIdle == nil {
-			p.lastIdle = nil
-		}
-		r.nextIdle = nil
-		return r, nil
+	r := p.firstIdle
+	if r == nil {
+		r = &Region{pool: p, index: uint32(len(p.regions))}
+		p.regions, p.firstIdle, p.lastIdle = append(p.regions, r), r, r
 	}
-	r := &Region{pool: p, index: uint32(len(p.regions))}
-	if p.strategy == Windows {
+	if r.window == nil && p.strategy == Windows {
 		window, err := p.domain.pd.AllocMW()
 		if err != nil {
 			return nil, err
@@ -86,13 +86,15 @@ func (p *Pool) takeIdle() (*Region, error) {
 		bucket := p.bucket(r.windowKey)
 		r.sameHash, *bucket = *bucket, r
 	}
-	p.regions = append(p.regions, r)
+	if p.firstIdle, r.nextIdle = r.nextIdle, nil; p.firstIdle == nil {
+		p.lastIdle = nil
+	}
 	return r, nil
 }
 
 func (p *Pool) bucket(key uint32) **Region { return &p.windows[uint8(key>>keyByteBits)] }
 
-// recycle makes a region idle once its window is known to be unbound.
+// recycle makes a region idle once its window is known to be unbound, or gone.
 func (p *Pool) recycle(r *Region) error {
 	if err := r.unpin(); err != nil {
 		return err
@@ -158,7 +160,11 @@ func (p *Pool) Destroy(r *Region) error {
 		return err
 	}
 	p.unstage(r)
-	return p.destroy(r)
+	p.destroyedKey = true
+	if err := p.destroy(r); err != nil {
+		return err
+	}
+	return p.recycle(r)
 }
 
 func (p *Pool) destroy(r *Region) error {
@@ -166,7 +172,11 @@ func (p *Pool) destroy(r *Region) error {
 		if err := r.window.Close(); err != nil {
 			return err
 		}
-		r.window = nil
+		link := p.bucket(r.windowKey)
+		for *link != r {
+			link = &(*link).sameHash
+		}
+		*link, r.sameHash, r.window = r.sameHash, nil, nil
 	}
 	if err := r.unpin(); err != nil {
 		return err

@@ -65,7 +65,8 @@ func (p *Pool) Post(sends []uverbs.SendWR) (int, error) {
 //   - With [ReservedID] in its ID, the completion is the pool's own, and the
 //     region is one that [Pool.Revoke] left pending. It is revoked now.
 //   - For a message that came by Send With Invalidate, the region is the one that
-//     the peer named. Revoke then reports true at once.
+//     the peer named. Revoke then reports true at once. There is none if
+//     [Pool.Destroy] has come between the message and its completion.
 //
 // An error means that the queue pair has failed, or that the peer ended a key
 // that was not its to end. Close the pool then.
@@ -86,13 +87,17 @@ func (p *Pool) Complete(c *uverbs.Completion) (*Region, error) {
 			return r, nil
 		}
 	case c.Flags&uverbs.WithInvalidate != 0:
-		for r := *p.bucket(c.Imm); r != nil; r = r.sameHash {
-			if r.windowKey == c.Imm && r.state == bound {
-				r.state = ended
-				return r, nil
-			}
+		r := *p.bucket(c.Imm)
+		for r != nil && r.windowKey != c.Imm {
+			r = r.sameHash
 		}
-		return nil, p.fail(fmt.Errorf("the peer invalidated key %#x, which was not open to it", c.Imm))
+		if r != nil && r.state == bound {
+			r.state = ended
+			return r, nil
+		}
+		if r != nil || !p.destroyedKey {
+			return nil, p.fail(fmt.Errorf("the peer invalidated key %#x, which was not open to it", c.Imm))
+		}
 	}
 	return nil, nil
 }

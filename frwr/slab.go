@@ -15,6 +15,7 @@ type slab struct {
 	class     *class
 	blockSize int
 	live      []bool // guarded by set.mu
+	inUse     int    // how many of them are; guarded likewise
 
 	registrations atomic.Pointer[[]*registration] // one for each Domain
 	dropped       bool                            // guarded by catalog.mu

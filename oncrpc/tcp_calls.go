@@ -1,15 +1,23 @@
 package oncrpc
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 )
 
-// sendBatch is how many bytes of calls one write gathers.
-const sendBatch = 64 << 10
+const (
+	// sendBatch is how many bytes of calls one write gathers.
+	sendBatch = 64 << 10
+	// maxLosses ends a call that breaks every connection of a server which answers
+	// others. One that answers none meets ReconnectTimeout.
+	maxLosses = 16
+)
 
 // tcpCalls holds the calls that one side of a TCP connection has made. On a
 // client it outlives the connections. A call's buffers are touched only under
@@ -22,6 +30,7 @@ type tcpCalls struct {
 	nextXID uint32
 	byXID   map[uint32]*tcpCall
 	queue   list.List // of the *tcpCall that wait to be sent
+	heard   bool      // a reply has come on the present connection
 	closed  error
 }
 
@@ -31,6 +40,7 @@ type tcpCall struct {
 	owner   *tcpPipeline
 	waiting *list.Element // in the queue; nil once sent on the present connection
 	sent    bool          // on any connection
+	losses  int           // of connections that answered other calls
 }
 
 // signal wakes one waiter, now or later.
@@ -103,37 +113,44 @@ func (t *tcpCalls) appendQueued(dst []byte) []byte {
 }
 
 // answer ends the call that a reply belongs to, with err if the reply could not
-// be read. It tells whether there was such a call.
-func (t *tcpCalls) answer(xid uint32, message []byte, err error) bool {
+// be read.
+func (t *tcpCalls) answer(xid uint32, message []byte, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := t.byXID[xid]
 	switch {
 	case c == nil || c.waiting != nil:
-		return false
+		return
 	case err != nil:
 		t.fail(c, err)
 	default:
 		c.SetReply(message, nil)
 		t.end(c)
 	}
-	return true
+	t.heard = true
 }
 
-// connectionLost queues the calls that may be sent again, and fails the other
-// calls that were sent.
-func (t *tcpCalls) connectionLost(cause error) {
+// connectionLost queues the calls that may be sent again, in their order, and
+// fails the other calls that were sent. It tells whether any reply had come.
+func (t *tcpCalls) connectionLost(cause error) (heard bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, c := range t.byXID {
-		switch {
-		case c.waiting != nil:
-		case c.Idempotent:
+	heard, t.heard = t.heard, false
+	newestFirst := func(a, b *tcpCall) int { return cmp.Compare(t.nextXID-a.xid, t.nextXID-b.xid) }
+	for _, c := range slices.SortedFunc(maps.Values(t.byXID), newestFirst) {
+		if c.waiting != nil {
+			continue
+		}
+		if heard {
+			c.losses++
+		}
+		if c.Idempotent && c.losses < maxLosses {
 			c.waiting = t.queue.PushFront(c)
-		default:
+		} else {
 			t.fail(c, cause)
 		}
 	}
+	return heard
 }
 
 // failAll ends every call.

@@ -98,10 +98,8 @@ func (c *TCPClient) run(ctx context.Context, socket net.Conn) {
 	var outage tcpOutage
 	limits := tcpLimits{message: c.calls.limit, calls: defaultMaxCalls}
 	for socket != nil {
-		conn := newTCPConn(ctx, socket, limits, c.calls, c.config.Callbacks)
-		err := conn.run()
-		c.calls.connectionLost(err)
-		if conn.answered {
+		err := newTCPConn(ctx, socket, limits, c.calls, c.config.Callbacks).run()
+		if heard := c.calls.connectionLost(err); heard {
 			outage = tcpOutage{}
 		}
 		outage.cause = err

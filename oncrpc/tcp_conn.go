@@ -29,8 +29,6 @@ type tcpConn struct {
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	writing sync.Mutex
-
-	answered bool // a call of ours got its reply; read it after run
 }
 
 func newTCPConn(ctx context.Context, socket net.Conn, limits tcpLimits, calls *tcpCalls, handler Handler) *tcpConn {
@@ -112,7 +110,7 @@ func (c *tcpConn) receiveOne(reader *bufio.Reader) (err error) {
 	switch xid, direction := Peek(m.record); {
 	case direction == ReplyMessage && (err == nil || errors.Is(err, ErrTooLarge)):
 		// Sent again, the call would only get the same oversized reply.
-		c.answered = c.calls.answer(xid, m.record, err) || c.answered
+		c.calls.answer(xid, m.record, err)
 	case err != nil:
 	case direction == NotRPC:
 		err = errors.New("the peer does not speak ONC RPC")

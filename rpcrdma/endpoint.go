@@ -84,8 +84,7 @@ func (e *endpoint) submit(call *oncrpc.Call, w *waiter) *request {
 	if r == nil {
 		r = new(request)
 	}
-	e.nextXID++
-	r.call, r.waiter, r.xid, r.sends = call, w, e.nextXID, 0
+	r.call, r.waiter, r.xid, r.sends = call, w, e.newXID(), 0
 	w.outstanding++
 	err := e.closed
 	if err == nil {
@@ -97,6 +96,11 @@ func (e *endpoint) submit(call *oncrpc.Call, w *waiter) *request {
 		e.queue.push(r)
 	}
 	return r
+}
+
+func (e *endpoint) newXID() uint32 {
+	e.nextXID++
+	return e.nextXID
 }
 
 // advance sends what is queued, as far as that is possible now.

@@ -35,7 +35,7 @@ func (c *conn) startPatrol() {
 
 func (c *conn) inspect(config *ServerConfig) {
 	now, calls := time.Since(epoch), c.counts[CallReceived]
-	if calls != c.callsSeen || c.active > 0 || c.sent > 0 {
+	if calls != c.callsSeen || c.active > 0 || c.live > 0 {
 		c.callsSeen, c.quietSince = calls, now
 	}
 	// A peer that asks for endless RNR retries and posts no receive would

@@ -70,8 +70,7 @@ func (l *link) open(config linkConfig) (err error) {
 	return l.recv.flush(l.qp)
 }
 
-// agree sets the inline thresholds (RFC 8797, section 4.2), and returns what the
-// peer said.
+// agree sets the inline thresholds (RFC 8797), and returns what the peer said.
 func (l *link) agree(inlineSize int) wire.Hello {
 	peer := wire.ParseHello(l.cm.Peer().PrivateData)
 	l.sendLimit, l.recvLimit = min(inlineSize, peer.RecvSize), min(inlineSize, peer.SendSize)

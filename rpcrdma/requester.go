@@ -60,19 +60,24 @@ func (c *conn) issueCalls() {
 		c.asked = uint32(min(1<<bits.Len(uint(demand-1)), c.credits))
 	}
 	for c.queue.len() > 0 && c.cancelling == 0 && c.hasCredit() {
-		if c.inBudgetLine && !c.budgetReady.Swap(false) {
-			return
-		}
+		// The budget says only once that it is ready, so that is asked last.
 		space := c.messageSpace()
-		if space == nil {
+		if space == nil || c.inBudgetLine && !c.budgetReady.Swap(false) {
 			return
 		}
 		r := c.queue.first()
+		// XIDs come round within an hour at full speed, and a call may take longer.
+		for c.requests.find(r.xid) != nil && r.sends == 0 {
+			r.xid = c.newXID()
+		}
 		message, err := c.marshal(r, space)
-		if c.inBudgetLine = errors.Is(err, frwr.ErrBudgetFull); c.inBudgetLine {
+		if err != nil && errors.Is(err, frwr.ErrBudgetFull) {
+			c.inBudgetLine = true
 			c.note(MemoryStall, r.xid, 0, 0, nil)
 			return
 		}
+		// What was set aside must go back, also if this call had no use for it.
+		c.leaveBudgetLine()
 		if err != nil && errors.Is(err, uverbs.ErrDeviceRemoved) {
 			c.fail(err) // the call is not at fault, and waits for the next connection
 			return

@@ -4,7 +4,7 @@ import (
 	"bytes"
 )
 
-// The private data of RFC 8797, section 4.
+// The private data of RFC 8797.
 const (
 	helloMagic   = "\xf6\xab\x0e\x18"
 	helloVersion = 1

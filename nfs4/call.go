@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/backoff"
 	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
 const (
@@ -116,7 +117,9 @@ func (c *Client) sendOnce(ctx context.Context, q *compound, k kind) (resent bool
 	}
 	q.Idempotent = false
 	c.send(ctx, q)
-	if !errors.Is(q.Err, oncrpc.ErrOutcomeUnknown) || errors.Is(q.Err, oncrpc.ErrBadXDR) || c.usable(ctx) != nil {
+	// A second copy would meet the same end (RFC 8267, section 6.4.2).
+	hopeless := errors.Is(q.Err, oncrpc.ErrBadXDR) || errors.Is(q.Err, rpcrdma.ErrChunk)
+	if !errors.Is(q.Err, oncrpc.ErrOutcomeUnknown) || hopeless || c.usable(ctx) != nil {
 		return false
 	}
 	q.Idempotent = true

@@ -5,6 +5,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
@@ -19,8 +20,11 @@ const (
 	maxCallbackTagLen        = 256
 )
 
-// callbackChannel is small enough for callbacks to travel inline over RDMA.
-var callbackChannel = channel{maxRequest: 2048, maxReply: 2048, maxCachedReply: 1024, maxOps: 2, slots: 1}
+// maxCallback fits the smallest inline threshold. A larger size would tell the
+// server that callbacks may use chunks (RFC 8267, section 6.5.2).
+const maxCallback = wire.InlineUnit - wire.MinLen
+
+var callbackChannel = channel{maxRequest: maxCallback, maxReply: maxCallback, maxCachedReply: maxCallback, maxOps: 2, slots: 1}
 
 // callbackSlot is the one slot of the back channel. No callback changes anything
 // here, so a repeated one needs no cache to get the same answer.

@@ -3,7 +3,7 @@ package nfs4
 import "sync"
 
 // pendingWrites follows the writes that a server has taken and not yet committed.
-// They are safe only if the COMMIT has the same verifier as each of them (RFC 8881,
+// They are safe only if the COMMIT has the same verifier as each of them (RFC 5661,
 // section 18.3.3).
 type pendingWrites struct {
 	mu       sync.Mutex

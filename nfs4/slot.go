@@ -3,7 +3,6 @@ package nfs4
 import (
 	"bytes"
 	"context"
-	"errors"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
@@ -12,11 +11,11 @@ import (
 const callbackPathDown = 0x001 | 0x200
 
 // slot is the right to one call in flight. By its sequence number the server
-// tells a call that is sent again from a new one (RFC 8881, section 2.10.6).
+// tells a call that is sent again from a new one (RFC 5661, section 2.10.6).
 type slot struct {
 	id, sequence uint32
-	// unsure says that a call was abandoned, so the server may or may not have
-	// seen this sequence number.
+	// unsure says that a call failed or was abandoned, so the server may or may not
+	// have seen this sequence number.
 	unsure bool
 }
 
@@ -123,9 +122,7 @@ func (c *Client) endSequence(q *compound) bool {
 		}
 	case sessionLost(err):
 		s.lost.Store(true)
-	case q.Err != nil:
-		next.unsure = errors.Is(q.Err, oncrpc.ErrOutcomeUnknown) || errors.Is(q.Err, oncrpc.ErrSystem)
-	default: // a DELAY may mean that an earlier copy of the call is still running
+	default: // whatever became of this copy of the call, an earlier one may have run or be running
 		next.unsure = true
 	}
 	s.free <- next

@@ -13,7 +13,7 @@ type session struct {
 	peer  oncrpc.Peer // for callbacks
 }
 
-// slot follows RFC 8881, section 2.10.6, with the choices that nfsd makes.
+// slot follows RFC 5661, section 2.10.6, with the choices that nfsd makes.
 type slot struct {
 	sequence, ops uint32
 	busy, keep    bool

@@ -22,10 +22,20 @@ var update = flag.Bool("update", false, "record libmlx5's digests anew")
 
 const recordingPath = "../../internal/oracle/libmlx5.digests"
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestProviderMatchesLibmlx5(t *testing.T) {
 	var recording strings.Builder
 	seen, steps := map[oracle.Case]int{}, 0
 	for _, scenario := range oracle.Scenarios {
+		if testing.Short() {
+			scenario.Steps, scenario.WrapBits = 2000, 0
+		}
 		t.Run(scenario.Name, func(t *testing.T) {
 			for met, count := range walkBoth(t, &scenario, &recording) {
 				seen[met] += count
@@ -33,7 +43,7 @@ func TestProviderMatchesLibmlx5(t *testing.T) {
 			steps += scenario.Steps
 		})
 	}
-	if t.Failed() || strings.Contains(flag.Lookup("test.run").Value.String(), "/") {
+	if t.Failed() || testing.Short() || strings.Contains(flag.Lookup("test.run").Value.String(), "/") {
 		return
 	}
 	t.Logf("no difference in %d steps", steps)
@@ -43,9 +53,7 @@ func TestProviderMatchesLibmlx5(t *testing.T) {
 		}
 	}
 	if *update {
-		if err := os.WriteFile(recordingPath, []byte(recording.String()), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must(t, os.WriteFile(recordingPath, []byte(recording.String()), 0o600))
 	} else if diff := cmp.Diff(oracle.Recording, recording.String()); diff != "" {
 		t.Errorf("the recording is not of these scenarios; run with -update:\n%s", diff)
 	}
@@ -71,14 +79,8 @@ func requiredCases() (cases []oracle.Case) {
 
 func walkBoth(t *testing.T, scenario *oracle.Scenario, recording *strings.Builder) map[oracle.Case]int {
 	keep := func(walk *oracle.Walk, err error) *oracle.Walk {
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() {
-			if err := walk.Close(); err != nil {
-				t.Error(err)
-			}
-		})
+		must(t, err)
+		t.Cleanup(func() { must(t, walk.Close()) })
 		return walk
 	}
 	theirs, ours := keep(oracle.Start(scenario, libmlx5.Open)), keep(oracle.Start(scenario, oracle.OpenVerbena))

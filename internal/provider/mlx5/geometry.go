@@ -10,6 +10,13 @@ import (
 // maxRing keeps a full ring distinct from an empty one under 16-bit counters.
 const maxRing = 1 << 15
 
+// A control segment can count 63 segments. On a connected queue pair, requests
+// with data stay well below the entry's size, but a datagram can fill it.
+const (
+	maxSendEntry     = 16 * blockSize
+	maxDatagramEntry = 15 * blockSize
+)
+
 // limits are the largest entries and rings that the adapter takes.
 type limits struct {
 	sendEntry, recvEntry             int // bytes
@@ -18,7 +25,7 @@ type limits struct {
 
 func newLimits(r *abi.Mlx5IbAllocUcontextResp) limits {
 	return limits{
-		sendEntry:  min(int(r.MaxSqDescSz), maxSegments*segmentSize/blockSize*blockSize),
+		sendEntry:  min(int(r.MaxSqDescSz), maxSendEntry),
 		recvEntry:  int(r.MaxRqDescSz),
 		sendBlocks: int(min(r.MaxSendWqebb, maxRing)),
 		recvDepth:  int(min(r.MaxRecvWr, maxRing)),
@@ -53,10 +60,11 @@ func (l *limits) plan(spec *provider.QPSpec) (geometry, error) {
 // pair that is a bind, so sizing for sends alone would overrun the ring.
 func (l *limits) planSend(g *geometry, transport provider.Transport, want provider.Caps) error {
 	header := bindSegments * segmentSize
+	room := l.sendEntry - header
 	if transport == provider.UD {
 		header = datagramSegments * segmentSize
+		room = min(l.sendEntry, maxDatagramEntry) - header
 	}
-	room := l.sendEntry - header
 	if most := room / segmentSize; want.SendSGEs > most {
 		return tooLarge("SendSGEs", want.SendSGEs, most)
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs/work"
 )
 
-// A control segment counts its request's segments in one byte.
-const controlSegments, maxSegments = 7, 63
+// controlSegments is the byte of a control segment that counts its request's segments.
+const controlSegments = 7
 
 type sendQueue struct {
 	gate provider.Gate

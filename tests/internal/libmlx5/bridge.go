@@ -115,6 +115,18 @@ func bridgeClose(fd C.int) C.long {
 	return withFile(fd, func(f sys.File) (int, error) { return 0, f.Close() })
 }
 
+// RingDoorbells does for libmlx5 what Verbena does itself on a simulated
+// adapter: it calls the kernel's hook for each register that has been written.
+func (b *bridge) RingDoorbells() {
+	for _, page := range b.mappings {
+		for _, offset := range []int{0x20, 0x800, 0x900, 0xa00, 0xb00} {
+			if [8]byte(page[offset:]) != [8]byte{} {
+				b.kernel.DoorbellHook()(unsafe.Pointer(&page[offset]))
+			}
+		}
+	}
+}
+
 // describeDevice makes a sysfs that lists one ConnectX-5.
 func describeDevice() (root string, err error) {
 	if root, err = os.MkdirTemp("", "sysfs"); err != nil {

@@ -1,0 +1,41 @@
+package mlx5
+
+import "testing"
+
+func TestKeysGoRoundAndPassThoseInUse(t *testing.T) {
+	var pairs pairTable
+	next := func(want uint32) *QP {
+		t.Helper()
+		key, err := pairs.reserve()
+		if err != nil || key != want {
+			t.Fatalf("reserved %#x, %v; want %#x", key, err, want)
+		}
+		q := &QP{key: key}
+		pairs.add(q)
+		return q
+	}
+	next(1)
+	pairs.remove(next(2))
+	next(3)
+
+	pairs.last = noPair - 2
+	last := next(noPair - 1)
+	next(2)
+	next(4)
+	if pairs.find(last.key|0xab000000) != last || pairs.find(0) != nil || pairs.find(noPair) != nil {
+		t.Error("find must go by 24 bits, and know no queue pair at either end")
+	}
+	if pairs.remove(last); pairs.leaves[last.key>>leafBits].Load() != nil {
+		t.Error("an empty leaf was kept")
+	}
+}
+
+func TestRemovingAQueuePairSparesTheHeirToItsNumber(t *testing.T) {
+	var pairs pairTable
+	old, heir := &QP{key: 7}, &QP{key: 7}
+	pairs.add(old)
+	pairs.add(heir)
+	if pairs.remove(old); pairs.find(7) != heir {
+		t.Error("the heir is gone")
+	}
+}

@@ -1,0 +1,6 @@
+// Command datapath links the provider's data path, to be disassembled.
+package main
+
+import "github.com/verbena-rdma/verbena/internal/provider/mlx5"
+
+func main() { println(mlx5.PostSend, mlx5.PostRecv, mlx5.Poll, (*mlx5.SRQ).PostRecv) }

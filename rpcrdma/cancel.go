@@ -6,7 +6,8 @@ import "time"
 // call ends only when reviewCancellations or the reply has closed that memory.
 func (e *endpoint) cancel(r *request, cause error) {
 	e.note(CallCancelled, r.xid, 0, 0, cause)
-	switch c := r.conn; {
+	c := r.conn
+	switch {
 	case c == nil:
 		if e.current != nil && e.queue.first() == r {
 			e.current.leaveBudgetLine()
@@ -17,17 +18,12 @@ func (e *endpoint) cancel(r *request, cause error) {
 		r.cancelled = cause
 		c.live--
 		c.cancelling++
-		c.wakeIfRetired()
 	default:
 		c.live--
 		c.abandon(r, cause)
-		c.wakeIfRetired()
 	}
-}
-
-// wakeIfRetired gets a connection pumped that the endpoint no longer advances.
-func (c *conn) wakeIfRetired() {
-	if c.retired && c.err == nil {
+	// The endpoint no longer advances a retired connection.
+	if c != nil && c.retired && c.err == nil {
 		c.cq.Wake()
 	}
 }

@@ -36,8 +36,9 @@ type ClientConfig struct {
 	InlineSize int
 	// ConnectTimeout bounds each attempt to connect. The default is 10 s.
 	ConnectTimeout time.Duration
-	// ReconnectTimeout is how long calls wait for a lost connection to come
-	// back. Later calls try again. The default is a minute.
+	// ReconnectTimeout is how long the client tries to get a lost connection back
+	// before it fails the calls that wait. Later calls try again. The default
+	// is a minute.
 	ReconnectTimeout time.Duration
 	// CancelGrace is how long a cancelled call whose own buffers are open to
 	// the server waits for the calls beside it, since closing those buffers may

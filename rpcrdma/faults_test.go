@@ -210,7 +210,7 @@ func TestCancellingAgainstALateReplyInvalidatesAtMostOnce(t *testing.T) {
 	for _, replyFirst := range []bool{true, false} {
 		t.Run(fmt.Sprint("reply first ", replyFirst), func(t *testing.T) {
 			b := newBench(t, rpcrdma.ClientConfig{CancelGrace: time.Millisecond})
-			start(testContext(t), b.client, &newMirrorCall(heap, 0, 0).gated().Call) // keeps the connection up
+			neighbour := start(testContext(t), b.client, &newMirrorCall(heap, 0, 0).gated().Call) // keeps the connection up
 			receive(t, b.program.entered)
 			var localInvalidations atomic.Int64
 			var arrived atomic.Bool
@@ -239,6 +239,9 @@ func TestCancellingAgainstALateReplyInvalidatesAtMostOnce(t *testing.T) {
 			check(t, b.client.Call(testContext(t), nullCall()))
 			equal(t, "the number of local invalidations", localInvalidations.Load(), 0)
 			b.neverBroke(t, sim.DoubleInvalidation)
+			if b.program.open(); replyFirst {
+				check(t, receive(t, neighbour)) // the server used no dead key
+			}
 		})
 	}
 }

@@ -1,14 +1,17 @@
 package rpcrdma_test
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"testing"
+	"weak"
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/sim"
 	"github.com/verbena-rdma/verbena/internal/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
@@ -64,4 +67,20 @@ func TestAClientKeepsNoMemoryOfItsLostConnections(t *testing.T) {
 	if grown := int64(inUse[1] - inUse[most]); grown > most/4*connectionBytes {
 		t.Errorf("the heap grew by %d bytes over %d connections", grown, most)
 	}
+}
+
+func TestAServerKeepsNoBulkItemOfAReplyThatItRefused(t *testing.T) {
+	items := make(chan weak.Pointer[byte], 1)
+	server := serve(t, rdmatest.Simulated(t), oncrpc.HandlerFunc(func(_ context.Context, _ *oncrpc.Request, reply *oncrpc.Reply) error {
+		data := make([]byte, 1<<20)
+		items <- weak.Make(&data[0])
+		reply.Bulk(data)
+		return nil
+	}), rpcrdma.ServerConfig{})
+	wantError(t, dial(t, server.Addr(), rpcrdma.ClientConfig{}).Call(testContext(t), nullCall()), rpcrdma.ErrChunk)
+	item := receive(t, items)
+	eventually(t, "the item is collected", func() bool {
+		runtime.GC()
+		return item.Value() == nil
+	})
 }

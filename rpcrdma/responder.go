@@ -138,7 +138,7 @@ const maxReplyKept = 64 << 10
 func (c *conn) release(x *exchange) {
 	c.buffered -= x.cost
 	x.cost = 0
-	if len(x.buffers) > 0 || x.header.HasChunks() {
+	if len(x.buffers) > 0 || x.header.HasChunks() || len(x.reply.Items()) > 0 {
 		for _, buffer := range x.buffers {
 			// The arena's own buffer, freed once.
 			_ = c.server.arena.Free(buffer)

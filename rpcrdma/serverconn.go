@@ -3,7 +3,6 @@ package rpcrdma
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -66,8 +65,8 @@ func (s *Server) welcome(cm *rdmacm.Conn) {
 	s.conns[c] = struct{}{}
 	c.begin()
 	c.startPatrol()
-	c.watchdog = time.AfterFunc(time.Hour, c.watch)
-	if c.watchdog.Stop(); s.stopped {
+	c.watchdog = stoppedTimer(c.watch)
+	if s.stopped {
 		c.fail(oncrpc.ErrServerClosed)
 	}
 	c.mu.Unlock()

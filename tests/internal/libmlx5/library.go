@@ -136,9 +136,9 @@ func (l *Library) CreateCQ(depth int) (granted int, err error) {
 
 // CreateSRQ implements oracle.Library.
 func (l *Library) CreateSRQ(config uverbs.SRQConfig) (uverbs.SRQConfig, error) {
-	init := C.struct_ibv_srq_init_attr{attr: C.struct_ibv_srq_attr{max_wr: C.uint32_t(config.Depth), max_sge: C.uint32_t(config.SGEs)}}
+	init := &C.struct_ibv_srq_init_attr{attr: C.struct_ibv_srq_attr{max_wr: C.uint32_t(config.Depth), max_sge: C.uint32_t(config.SGEs)}}
 	err := l.call(func() (err error) {
-		if l.srq, err = C.ibv_create_srq(l.pd, &init); l.srq == nil {
+		if l.srq, err = C.ibv_create_srq(l.pd, init); l.srq == nil {
 			return failure("ibv_create_srq", err)
 		}
 		l.undo = append(l.undo, func() C.int { return C.ibv_destroy_srq(l.srq) })

@@ -38,7 +38,7 @@ func when[T any](condition bool, value T) (zero T) {
 
 // CreateQP implements oracle.Library.
 func (l *Library) CreateQP(slot int, spec oracle.QPSpec) (num uint32, granted oracle.Sizes, err error) {
-	init := C.struct_ibv_qp_init_attr{
+	init := &C.struct_ibv_qp_init_attr{
 		send_cq: l.cqs[spec.SendCQ], recv_cq: l.cqs[spec.RecvCQ], srq: when(spec.Shared, l.srq),
 		qp_type: qpTypes[spec.Type], sq_sig_all: when[C.int](spec.SignalAll, 1),
 		cap: C.struct_ibv_qp_cap{
@@ -47,7 +47,7 @@ func (l *Library) CreateQP(slot int, spec oracle.QPSpec) (num uint32, granted or
 		},
 	}
 	err = l.call(func() error {
-		qp, err := C.ibv_create_qp(l.pd, &init)
+		qp, err := C.ibv_create_qp(l.pd, init)
 		if qp == nil {
 			return failure("ibv_create_qp", err)
 		}

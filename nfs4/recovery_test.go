@@ -58,23 +58,31 @@ func TestARestartBeforeTheReplyLeavesTheOutcomeUnknown(t *testing.T) {
 
 // A call that got the abandoned one's sequence number would get its cached reply.
 func TestTheSlotOfACancelledCall(t *testing.T) {
-	for _, seen := range []uint32{nfstest.Remove, nfstest.Sequence} {
+	for _, test := range []struct {
+		heldAt uint32
+		ends   bool // before the next call is made
+	}{{nfstest.Remove, true}, {nfstest.Remove, false}, {nfstest.Sequence, false}} {
 		server, release := nfstest.New(nfstest.File("").Named("a"), nfstest.File("").Named("b")), make(chan struct{})
 		ctx, cancel := context.WithCancel(t.Context())
 		var armed atomic.Bool
 		server.Slots, server.Before = 1, func(op uint32, _ int) uint32 {
-			if op == seen && armed.Swap(false) {
+			if op == test.heldAt && armed.Swap(false) {
 				cancel()
 				<-release
 			}
 			return 0
 		}
+		ended := make(chan struct{})
+		server.After = at(nfstest.Remove, 1, func() { close(ended) })
 		files := connect(t, server)
 		armed.Store(true)
 		err := files.WithContext(ctx).Remove("a")
 		wantError(t, err, context.Canceled)
 		wantError(t, err, oncrpc.ErrOutcomeUnknown)
 		time.AfterFunc(20*time.Millisecond, func() { close(release) })
+		if test.ends {
+			<-ended
+		}
 		check(t, files.Remove("b"))
 		if _, left := server.Files()["b"]; left || server.Count(nfstest.CreateSession) != 1 {
 			t.Errorf("the next call did not run, or needed a new session")

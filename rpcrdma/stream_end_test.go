@@ -49,7 +49,7 @@ func TestStreamHonoursDeadlines(t *testing.T) {
 	first, second := server.startRead(), server.startRead()
 	check(t, server.SetReadDeadline(time.Now().Add(5*time.Millisecond)))
 	for _, read := range []<-chan error{first, second} {
-		if err, ok := receive(t, read).(net.Error); !ok || !err.Timeout() {
+		if err := receive(t, read); !os.IsTimeout(err) {
 			t.Fatalf("a waiting Read ended with %v; want a timeout", err)
 		}
 	}
@@ -94,24 +94,31 @@ func TestStreamCloseDeliversWrittenRepliesAndNoOthers(t *testing.T) {
 }
 
 func TestStreamClosesTheConnectionWhenNoReplyComes(t *testing.T) {
-	for name, neglect := range map[string]func(*streamRig){
-		"never accepted": func(*streamRig) {},
-		"never read":     func(r *streamRig) { r.accept() },
-		"never answered": func(r *streamRig) {
-			server := r.accept()
-			_, err := io.Copy(io.Discard, server)
-			if err == nil || !strings.Contains(err.Error(), "ReplyTimeout") {
-				r.t.Errorf("Read ended with %v; want it to name ReplyTimeout", err)
-			}
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
+	for _, never := range []string{"accepted", "read", "answered"} {
+		t.Run("never "+never, func(t *testing.T) {
 			rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 				rig := newStreamRig(t, anyPort(d), nil, rpcrdma.StreamConfig{ReplyTimeout: 500 * time.Millisecond})
+				// The server waits from the start, so that it cannot miss the connection.
+				ended := make(chan error, 1)
+				go func() {
+					if never == "accepted" {
+						return
+					}
+					conn, err := rig.Accept()
+					if err == nil && never == "answered" {
+						_, err = io.Copy(io.Discard, conn)
+					}
+					ended <- err
+				}()
 				client := usualClient.dial(t, rig.address())
 				client.post(wire.Header{}, rpcCall(1, 1, nil))
-				neglect(rig)
 				client.wantSilentEnd()
+				if never != "answered" {
+					return
+				}
+				if err := receive(t, ended); err == nil || !strings.Contains(err.Error(), "ReplyTimeout") {
+					t.Errorf("Read ended with %v; want it to name ReplyTimeout", err)
+				}
 			})
 		})
 	}

@@ -15,7 +15,7 @@ import (
 // of procedure 1 follows a status, so it is written into the client's buffer.
 func ExampleListenStream() {
 	device, stop := rdmatest.Simulate() // a real program has a card, and needs neither line
-	defer stop()
+	defer func() { _ = stop() }()
 	ctx := context.Background()
 
 	server := &oncrpc.TCPServer{Handler: oncrpc.HandlerFunc(func(_ context.Context, _ *oncrpc.Request, reply *oncrpc.Reply) error {

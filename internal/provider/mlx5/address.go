@@ -92,9 +92,6 @@ var rateCodes = map[uint8]uint8{
 
 func lengthOf(wr *work.SendWR) uint64 {
 	length := uint64(len(wr.Inline))
-	if len(wr.SGEs) == 1 {
-		return length + uint64(wr.SGEs[0].Len)
-	}
 	for i := range wr.SGEs {
 		length += uint64(wr.SGEs[i].Len)
 	}

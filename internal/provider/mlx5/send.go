@@ -45,15 +45,24 @@ encode:
 				if !ok || ah.context != q.context || ah.gate.IsShut() {
 					break encode
 				}
-				if ah.write(first, to); lengthOf(wr) > ah.mtu {
+				ah.write(first, to)
+				if sges := wr.SGEs; len(sges) == 1 && len(wr.Inline) == 0 && uint64(sges[0].Len-1) < ah.mtu {
+					(*segment)(s.at(offset + blockSize)).setData(&sges[0])
+					size += segmentSize
+					goto control
+				}
+				if lengthOf(wr) > ah.mtu {
 					break encode
 				}
 			case bodyAtomic:
-				if !provider.AtomicIsValid(wr) {
+				if !provider.AtomicIsValid(wr) || len(wr.Inline) != 0 {
 					break encode
 				}
 				first[1].setRemote(wr)
 				first[2].set(wr.Operand, wr.Compare)
+				first[3].setData(&wr.SGEs[0])
+				size += segmentSize
+				goto control
 			case bodyBind:
 				if !provider.BindIsValid(wr) {
 					break encode

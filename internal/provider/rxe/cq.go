@@ -62,6 +62,8 @@ func (cq *completionQueue) Poll(into []work.Completion) (int, error) {
 		decode(&into[i], cq.entry(i))
 		if into[i].Status != work.Success {
 			cq.noteFailure(&into[i])
+		} else if cq.entry(i).Opcode&wcRecv == 0 {
+			cq.confirm(&into[i])
 		}
 	}
 	cq.consume(n)

@@ -22,6 +22,7 @@ type queuePair struct {
 	// also flushes later ones. While mayHaveFailed is set, we ask for that.
 	mayHaveFailed atomic.Bool
 	cause         cause
+	reads         readCheck
 }
 
 func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (provider.QP, error) {
@@ -63,7 +64,7 @@ func (qp *queuePair) PostRecv(requests []work.RecvWR) (int, error) {
 // Reset leaves the indices alone: the kernel has consumed what was posted.
 func (qp *queuePair) Reset() {
 	qp.mayHaveFailed.Store(false)
-	qp.cause = cause{}
+	qp.cause, qp.reads = cause{}, readCheck{checked: qp.send.next}
 	for _, cq := range qp.forgetCompletions() {
 		cq.dropGone()
 	}

@@ -36,7 +36,7 @@ func (qp *queuePair) PostSend(requests []work.SendWR) (n int, err error) {
 	if err := qp.sendGate.Err(); err != nil {
 		return 0, err
 	}
-	for room := qp.send.room(); n < len(requests); n++ {
+	for room := qp.sendRoom(); n < len(requests); n++ {
 		wr := &requests[n]
 		if err = provider.CheckSend(wr, qp.spec.Transport, &qp.spec.Caps); err != nil {
 			break

@@ -49,6 +49,7 @@ const (
 var process struct {
 	started bool
 	nfs     bool
+	excused string
 	shared  string   // holds what Build makes on the host
 	report  *os.File // leads to the process that merges the two passes, if any
 }
@@ -75,6 +76,7 @@ func run(m *testing.M, options []Option) (int, error) {
 		return 0, err
 	}
 	process.started, process.nfs, process.shared = true, config.NFS, os.Getenv(passVariable)
+	process.excused = config.Excused
 	startedByTest := os.Getenv(parentVariable) == executable
 	_ = os.Unsetenv(passVariable)
 	_ = os.Setenv(parentVariable, executable)

@@ -131,7 +131,7 @@ func guestPass(ctx context.Context, out *merger, signals <-chan os.Signal, spent
 	}
 	status, err := machine.Run(ctx, guest.Job{
 		Args: os.Args[1:], Env: []string{passVariable + "=" + guest.Shared},
-		Shared: process.shared, Stdout: out, Stderr: out, Signals: signals,
+		Shared: process.shared, Stdout: out, Stderr: out, Signals: signals, Excused: process.excused,
 	})
 	return status, errors.Join(err, collect())
 }

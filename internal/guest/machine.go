@@ -38,6 +38,8 @@ type Config struct {
 	CPUs   string
 	Memory string
 	NFS    bool // whether the job will start the kernel's NFS server
+	// Excused is passed on to each Job.
+	Excused string
 }
 
 // Settings returns the Config that the environment asks for.

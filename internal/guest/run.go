@@ -27,6 +27,7 @@ type Job struct {
 	Shared         string   // a folder of the host that the guest may write to
 	Stdout, Stderr io.Writer
 	Signals        <-chan os.Signal // passed on to the job
+	Excused        string           // a kernel function whose warnings are no error
 }
 
 // Inside tells whether this process runs in a guest.
@@ -77,7 +78,7 @@ func (m *Machine) Run(ctx context.Context, job Job) (int, error) {
 			if _, err := stream.Write(message.Data); err != nil {
 				return 0, err
 			}
-		case message.Kind == protocol.Fault:
+		case message.Kind == protocol.Fault && !onlyWarnsIn(job.Excused, string(message.Data)):
 			fault = fmt.Errorf("the guest's kernel reported a fault:\n%s", lastLines(message.Data))
 		case message.Kind == protocol.Exit:
 			return message.Status, fault
@@ -87,6 +88,13 @@ func (m *Machine) Run(ctx context.Context, job Job) (int, error) {
 
 // ownFolders are those that init mounts over.
 var ownFolders = regexp.MustCompile(`^/(run|dev)/`)
+
+// onlyWarnsIn tells whether all that is wrong in a kernel's log is warnings of one function.
+func onlyWarnsIn(function, log string) bool {
+	const onlyWarnings = "taint flags: 0x200\n"
+	excused := regexp.MustCompile(`WARNING: .* `+regexp.QuoteMeta(function)+`\+0x`).FindAllString(log, -1)
+	return function != "" && len(excused) > 0 && len(excused) == strings.Count(log, "WARNING: ") && strings.HasSuffix(log, onlyWarnings)
+}
 
 func (m *Machine) order(job Job) (protocol.Job, error) {
 	executable, err := os.Executable()

@@ -107,3 +107,9 @@ func CC(t testing.TB, args ...string) string {
 	must(t, err)
 	return binary
 }
+
+// ExcuseWarnings is an option of rdmatest.Main, for tests that meet a fault of the
+// kernel's own. Warnings of any other function still fail the run.
+func ExcuseWarnings(function string) rdmatest.Option {
+	return func(c *guest.Config) { c.Excused = function }
+}

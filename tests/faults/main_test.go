@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
@@ -29,7 +30,8 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	rdmatest.Main(m)
+	// rxe warns when lost packets make it end a Read early, whoever posted it.
+	rdmatest.Main(m, stage.ExcuseWarnings("rxe_completer"))
 }
 
 // patience is how long anything may take before it counts as a hang.

@@ -20,9 +20,10 @@ func must[T any](value T, err error) T {
 // own peer, to keep the example short.
 func Example() {
 	simulated, stop := rdmatest.Simulate() // a real program has a card, and needs neither line
-	defer stop()
+	defer func() { _ = stop() }()
 	device := must(uverbs.Open(""))
-	defer device.Close() // and all that was made on it
+	// Closing a device closes all that was made on it.
+	defer device.Close()
 	domain := must(frwr.NewDomain(device, nil))
 	cq := must(device.CreateCQ(uverbs.CQConfig{Depth: 32}))
 	qp := must(domain.PD().CreateQP(uverbs.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 8, RecvDepth: 1, MaxInline: 16}))

@@ -61,7 +61,7 @@ func TestReadChunksRebuildTheCallAsItIsOverTCP(t *testing.T) {
 			data := noise(size, size)
 			args.Bulk(data)
 			args.Uint32(9)
-			inline, padded := rpcCall(1, procRaw, args.Bytes()), append(data, oncrpc.Padding(size)...)
+			inline, padded := rpcCall(1, procRaw, args.Bytes()), slices.Concat(data, oncrpc.Padding(size))
 			verify(fmt.Sprint(size, " bare"), wire.Header{Reads: client.offerRead(first, data)}, inline, &args)
 			verify(fmt.Sprint(size, " padded"), wire.Header{Reads: client.offerRead(first, padded)}, inline, &args)
 			verify(fmt.Sprint(size, " and its padding"), wire.Header{Reads: client.offerRead(first, padded, size)}, inline, &args)

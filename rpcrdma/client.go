@@ -80,7 +80,7 @@ func (cl *Client) connect(ctx context.Context) (*conn, error) {
 	})
 	if err != nil {
 		// The failure to connect is the one to tell.
-		if _ = c.link.close(); c.domain != nil {
+		if _ = c.closeLink(); c.domain != nil {
 			_ = closeFirmly(c.domain)
 		}
 		return nil, err

@@ -15,7 +15,7 @@ import (
 // DefaultPort is the port of NFS over RDMA, and that of an address with none.
 const DefaultPort = 20049
 
-// NoReconnect, as [ClientConfig.ReconnectTimeout], ends the client with its
+// NoReconnect is the [ClientConfig.ReconnectTimeout] that ends the client with its
 // connection.
 const NoReconnect time.Duration = -1
 

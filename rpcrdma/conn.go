@@ -204,7 +204,7 @@ func (c *conn) teardown(releaseDomain func() error) {
 	c.drain()
 
 	c.mu.Unlock()
-	err := c.link.close()
+	err := c.closeLink()
 	c.mu.Lock()
 	c.endRequests()
 	c.endExchanges()

@@ -15,7 +15,7 @@ import (
 // client's memory, and writes the result into it.
 func Example() {
 	device, stop := rdmatest.Simulate() // a real program has a card, and needs neither line
-	defer stop()
+	defer func() { _ = stop() }()
 	ctx := context.Background()
 
 	upper := oncrpc.HandlerFunc(func(_ context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
@@ -48,7 +48,7 @@ func Example() {
 // One goroutine keeps 16 calls in flight until 1,000 have ended.
 func ExampleClient_Pipeline() {
 	device, stop := rdmatest.Simulate()
-	defer stop()
+	defer func() { _ = stop() }()
 	ctx := context.Background()
 	nothing := oncrpc.HandlerFunc(func(context.Context, *oncrpc.Request, *oncrpc.Reply) error { return nil })
 	server, err := rpcrdma.Listen(ctx, device.Addr.String(), nothing, nil)

@@ -133,8 +133,8 @@ func (l *link) flush() error {
 	return nil
 }
 
-// close frees the queues and ends every key. The order is what rxe demands.
-func (l *link) close() error {
+// closeLink frees the queues and ends every key. The order is what rxe demands.
+func (l *link) closeLink() error {
 	var errs []error
 	if l.pool != nil {
 		errs = append(errs, closeFirmly(l.pool))

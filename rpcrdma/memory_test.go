@@ -3,6 +3,7 @@ package rpcrdma_test
 import (
 	"context"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -102,6 +103,9 @@ func TestWith8MiBAServerServes32Connections(t *testing.T) {
 }
 
 func TestCallsAllocateNothing(t *testing.T) {
+	if sys.RaceEnabled {
+		t.Skip("the race detector's build allocates where the normal one does not")
+	}
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		server := serveExactly(t, anyPort(d), newProgram(t), nil)
 		client := dialExactly(t, server.Addr(), &rpcrdma.ClientConfig{Strategy: frwr.Windows})
@@ -123,14 +127,13 @@ func TestCallsAllocateNothing(t *testing.T) {
 				both()
 			}
 			// The count is the whole process's: the server's, and once a second that
-			// of rdmacm's look at the devices, which a further try escapes.
-			allocations := testing.AllocsPerRun(20, both)
-			for range 4 {
-				if allocations > 0 {
-					allocations = testing.AllocsPerRun(20, both)
-				}
+			// of rdmacm's look at the devices, which the median escapes.
+			var allocations [21]float64
+			for i := range allocations {
+				allocations[i] = testing.AllocsPerRun(1, both)
 			}
-			equal(t, "the allocations with "+name, allocations, 0)
+			slices.Sort(allocations[:])
+			equal(t, "the allocations with "+name, allocations[len(allocations)/2], 0)
 		}
 	})
 }

@@ -79,8 +79,8 @@ func (c *conn) start(x *exchange) {
 func (x *exchange) serve() { oncrpc.Serve(x.conn.ctx, x.conn.handler, &x.request, &x.reply) }
 
 func (x *exchange) runAside() {
-	// Deferred, since a handler may end its goroutine.
-	defer x.endAside(time.Since(epoch))
+	began := time.Since(epoch)
+	defer x.endAside(began) // since a handler may end its goroutine
 	x.serve()
 }
 

@@ -54,7 +54,7 @@ func (s *Server) welcome(cm *rdmacm.Conn) {
 	c.cm, c.server, c.handler, c.polled = cm, s, s.handler, true
 	if err := s.handshake(c); err != nil {
 		if c.domain != nil {
-			err = errors.Join(err, c.link.close(), s.releaseDomain(cm.Device()))
+			err = errors.Join(err, c.closeLink(), s.releaseDomain(cm.Device()))
 		}
 		s.refuse(cm, err)
 		s.countOut(nil)

@@ -89,9 +89,9 @@ func (c *conn) addPiece(op uverbs.Opcode, local []byte, lastMove bool) (request 
 func (c *conn) stage(t *transfer, n int) []byte {
 	if n > ringPiece {
 		buffer := c.server.arena.Alloc(stagingSize)
-		through, held := buffer[:min(n, stagingSize)], false
-		if t.hold, held = c.domain.Hold(through); held {
-			t.staging = buffer
+		through := buffer[:min(n, stagingSize)]
+		if hold, held := c.domain.Hold(through); held {
+			t.hold, t.staging = hold, buffer
 			c.stagingBuffers++
 			return through
 		}

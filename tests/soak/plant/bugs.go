@@ -19,5 +19,5 @@ var bugs = []bug{
 	// Calls that wait for a lost connection never start a new one.
 	{"forget-to-redial", "rpcrdma/client.go", "cl.dialing, e.dialErr = false, nil", "e.dialErr = nil"},
 	// A failed handshake keeps its queues.
-	{"leak-failed-handshake", "rpcrdma/serverconn.go", "errors.Join(err, c.link.close(), ", "errors.Join(err, "},
+	{"leak-failed-handshake", "rpcrdma/serverconn.go", "errors.Join(err, c.closeLink(), ", "errors.Join(err, "},
 }

@@ -116,10 +116,12 @@ var poison = bytes.Repeat([]byte{0xdb}, maxBulk)
 // newCall gives even lanes arena buffers, and odd ones ordinary memory.
 func (l *load) newCall(lane int) *call {
 	c := &call{load: l, Call: oncrpc.Call{Program: program, Version: 1, Procedure: procedure}}
-	c.Tag, c.arg, c.result = c, bytes.Clone(poison), bytes.Clone(poison)
+	c.Tag, c.arg, c.result = c, make([]byte, maxBulk), make([]byte, maxBulk)
 	if lane%2 == 0 {
-		c.arg, c.result = append(l.arena.Alloc(maxBulk)[:0], poison...), append(l.arena.Alloc(maxBulk)[:0], poison...)
+		c.arg, c.result = l.arena.Alloc(maxBulk), l.arena.Alloc(maxBulk)
 	}
+	copy(c.arg, poison)
+	copy(c.result, poison)
 	return c
 }
 

@@ -55,13 +55,14 @@ func TestReconnectsLeaveResourcesFlat(t *testing.T) {
 }
 
 const (
-	heapBytes = "bytes of live heap"
-	mappings  = "mappings"
+	heapBytes   = "bytes of live heap"
+	heapObjects = "live objects"
+	mappings    = "mappings"
 )
 
-// slack is what the Go runtime may add for itself, as with a new thread. It
-// does not grow with the number of reconnects.
-var slack = map[string]int64{heapBytes: 256 << 10, mappings: 24}
+// slack is for what is made once, but perhaps late: a thread of the Go runtime,
+// or a slab of the server's arena. It does not grow with the number of reconnects.
+var slack = map[string]int64{heapBytes: 768 << 10, heapObjects: 500, mappings: 24}
 
 // hangingProcedure does not answer while its connection lasts.
 const hangingProcedure = 2
@@ -147,6 +148,7 @@ func (s *scene) usage() map[string]int64 {
 	check(s.T, err)
 	usage := map[string]int64{
 		heapBytes:                  int64(memory.HeapAlloc),
+		heapObjects:                int64(memory.HeapObjects),
 		mappings:                   int64(bytes.Count(s.read("/proc/self/maps"), []byte("\n"))),
 		"descriptors":              int64(len(descriptors)),
 		"goroutines":               int64(runtime.NumGoroutine()),

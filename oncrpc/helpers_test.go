@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 )
 
 func TestMain(m *testing.M) {
@@ -108,10 +110,10 @@ func dialRaw(t *testing.T, address string) rawPeer {
 }
 
 func (p rawPeer) send(message []byte) {
-	must(p.Write(append(AppendMark(nil, len(message)), message...)))
+	must(p.Write(append(recordmark.Append(nil, len(message)), message...)))
 }
 
-func (p rawPeer) receive() []byte { return must(ReadRecord(p.reader, nil, DefaultMaxMessage)) }
+func (p rawPeer) receive() []byte { return must(readRecord(p.reader, nil, DefaultMaxMessage)) }
 
 func (p rawPeer) wantClosed(t *testing.T) {
 	t.Helper()

@@ -2,50 +2,43 @@ package oncrpc
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 )
 
-// Record marking (RFC 5531, section 11): each fragment follows a word that
-// holds its length and tells whether it is the record's last.
-const (
-	markLen      = unit
-	lastFragment = 1 << 31
-
-	// A record's buffer starts at this size and then at most doubles with the
-	// bytes that have come, so a mark alone cannot make it large.
-	recordStep = 64 << 10
-)
+// A record's buffer starts at this size and then at most doubles with the bytes
+// that have come, so a mark alone cannot make it large.
+const recordStep = 64 << 10
 
 // DefaultMaxMessage is the default limit of a message over TCP: 16 MiB of data
 // and 64 KiB for all the rest.
 const DefaultMaxMessage = 16<<20 + 64<<10
 
-// ReadRecord reads one record of at most limit bytes and returns it, in the
+// readRecord reads one record of at most limit bytes and returns it, in the
 // memory of buffer if that is large enough. It returns [io.EOF] only between
 // records. With [ErrTooLarge] it returns the first bytes, enough for [Peek],
-// and r is then out of step. It is for transports.
-func ReadRecord(r *bufio.Reader, buffer []byte, limit int) ([]byte, error) {
+// and r is then out of step.
+func readRecord(r *bufio.Reader, buffer []byte, limit int) ([]byte, error) {
 	record := buffer[:0]
 	for first := true; ; first = false {
-		word, err := r.Peek(markLen)
+		word, err := r.Peek(recordmark.Len)
 		if err != nil {
 			if first && len(word) == 0 {
 				return record, err
 			}
 			return record, cutShort(err)
 		}
-		mark := binary.BigEndian.Uint32(word)
-		_, _ = r.Discard(markLen) // it is buffered
-		size := int(mark &^ lastFragment)
+		size, last := recordmark.Parse(word)
+		_, _ = r.Discard(recordmark.Len) // it is buffered
 		if size > limit-len(record) {
 			record, _ = readMore(r, record, min(size, 2*unit-len(record)))
 			return record, fmt.Errorf("%w: a record has more than the limit of %d bytes", ErrTooLarge, limit)
 		}
-		if record, err = readMore(r, record, size); err != nil || mark&lastFragment != 0 {
+		if record, err = readMore(r, record, size); err != nil || last {
 			return record, err
 		}
 	}
@@ -69,10 +62,4 @@ func cutShort(err error) error {
 		return io.ErrUnexpectedEOF
 	}
 	return err
-}
-
-// AppendMark appends the mark of a record that has size bytes, below 2 GiB, in
-// one fragment. It is for transports.
-func AppendMark(dst []byte, size int) []byte {
-	return binary.BigEndian.AppendUint32(dst, lastFragment|uint32(size))
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 	"testing/iotest"
+
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 )
 
 func readerOf(parts ...[]byte) *bufio.Reader {
@@ -15,26 +17,26 @@ func readerOf(parts ...[]byte) *bufio.Reader {
 }
 
 func TestRecordOfFragments(t *testing.T) {
-	r := readerOf(words(2), []byte("he"), words(0, lastFragment|3), []byte("llo"), words(lastFragment))
+	r := readerOf(words(2), []byte("he"), words(0, recordmark.Last|3), []byte("llo"), words(recordmark.Last))
 	for _, want := range []string{"hello", ""} {
-		if got := must(ReadRecord(r, nil, 5)); string(got) != want {
+		if got := must(readRecord(r, nil, 5)); string(got) != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
-	_, err := ReadRecord(r, nil, 5)
+	_, err := readRecord(r, nil, 5)
 	wantError(t, err, io.EOF)
 }
 
 func TestRecordCutShort(t *testing.T) {
-	stream := words(4, 1, lastFragment|4, 2)
+	stream := words(4, 1, recordmark.Last|4, 2)
 	for n := 1; n < len(stream); n++ {
-		_, err := ReadRecord(readerOf(stream[:n]), nil, 100)
+		_, err := readRecord(readerOf(stream[:n]), nil, 100)
 		wantError(t, err, io.ErrUnexpectedEOF)
 	}
 }
 
 func TestRecordLimitCoversAllFragments(t *testing.T) {
-	head, err := ReadRecord(readerOf(words(4, 77, lastFragment|8, 1, 0)), nil, 11)
+	head, err := readRecord(readerOf(words(4, 77, recordmark.Last|8, 1, 0)), nil, 11)
 	wantError(t, err, ErrTooLarge)
 	if xid, direction := Peek(head); xid != 77 || direction != ReplyMessage {
 		t.Errorf("the head is %x", head)
@@ -42,29 +44,29 @@ func TestRecordLimitCoversAllFragments(t *testing.T) {
 }
 
 func TestAMarkAloneTakesLittleMemory(t *testing.T) {
-	record, err := ReadRecord(readerOf(words(lastFragment|DefaultMaxMessage, 1)), nil, DefaultMaxMessage)
+	record, err := readRecord(readerOf(words(recordmark.Last|DefaultMaxMessage, 1)), nil, DefaultMaxMessage)
 	if wantError(t, err, io.ErrUnexpectedEOF); cap(record) > 2*recordStep {
 		t.Errorf("4 bytes took %d", cap(record))
 	}
 }
 
 func FuzzRecord(f *testing.F) {
-	f.Add(words(4, 1, 0, lastFragment|4, 2, lastFragment), uint16(8))
+	f.Add(words(4, 1, 0, recordmark.Last|4, 2, recordmark.Last), uint16(8))
 	f.Add(words(0xffffffff, 1, 1), uint16(100))
 	f.Fuzz(func(t *testing.T, stream []byte, limit uint16) {
 		var record []byte
 		for r, total := readerOf(stream), 0; ; {
 			var err error
-			if record, err = ReadRecord(r, record, int(limit)); err != nil {
+			if record, err = readRecord(r, record, int(limit)); err != nil {
 				if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, ErrTooLarge) {
 					t.Fatal(err)
 				}
 				return
 			}
-			if total += markLen + len(record); len(record) > int(limit) || total > len(stream) {
+			if total += recordmark.Len + len(record); len(record) > int(limit) || total > len(stream) {
 				t.Fatalf("a record of %d bytes", len(record))
 			}
-			if again := must(ReadRecord(readerOf(AppendMark(nil, len(record)), record), nil, int(limit))); !bytes.Equal(again, record) {
+			if again := must(readRecord(readerOf(recordmark.Append(nil, len(record)), record), nil, int(limit))); !bytes.Equal(again, record) {
 				t.Fatalf("%x came back as %x", record, again)
 			}
 		}

@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 )
 
 const (
@@ -106,7 +108,7 @@ func (t *tcpCalls) appendQueued(dst []byte) []byte {
 	for t.queue.Len() > 0 && len(dst) < sendBatch {
 		c, _ := t.queue.Remove(t.queue.Front()).(*tcpCall)
 		c.waiting, c.sent = nil, true
-		dst = AppendMark(dst, c.HeaderLen()+c.Args.Len())
+		dst = recordmark.Append(dst, c.HeaderLen()+c.Args.Len())
 		dst = c.Args.AppendTo(c.AppendHeader(dst, c.xid))
 	}
 	return dst

@@ -106,7 +106,7 @@ func (c *tcpConn) receive() error {
 
 func (c *tcpConn) receiveOne(reader *bufio.Reader) (err error) {
 	m := newTCPMessage()
-	m.record, err = ReadRecord(reader, m.record, c.limits.message)
+	m.record, err = readRecord(reader, m.record, c.limits.message)
 	switch xid, direction := Peek(m.record); {
 	case direction == ReplyMessage && (err == nil || errors.Is(err, ErrTooLarge)):
 		// Sent again, the call would only get the same oversized reply.

@@ -4,6 +4,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 )
 
 const (
@@ -41,8 +43,8 @@ func (m *tcpMessage) cost() int { return len(m.record) + messageOverhead }
 
 // replyRecord returns the reply's record in pieces, with no copy of its items.
 func (m *tcpMessage) replyRecord() net.Buffers {
-	m.header = m.reply.AppendHeader(AppendMark(m.header[:0], 0), m.request.XID)
-	AppendMark(m.header[:0], len(m.header)-markLen+m.reply.Len())
+	m.header = m.reply.AppendHeader(recordmark.Append(m.header[:0], 0), m.request.XID)
+	recordmark.Append(m.header[:0], len(m.header)-recordmark.Len+m.reply.Len())
 	m.parts = append(m.parts[:0], m.header)
 	results, done := m.reply.Bytes(), 0
 	for _, item := range m.reply.Items() {

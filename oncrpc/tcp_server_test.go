@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 )
 
 func TestSlowAndFailingHandlersHarmNoOther(t *testing.T) {
@@ -94,10 +96,10 @@ func TestBadPeersAreDroppedAndOthersServed(t *testing.T) {
 		server    *TCPServer
 		misbehave func(rawPeer)
 	}{
-		"oversized call": {&TCPServer{}, func(p rawPeer) { must(p.Write(words(lastFragment|(DefaultMaxMessage+1), 1, 0))) }},
+		"oversized call": {&TCPServer{}, func(p rawPeer) { must(p.Write(words(recordmark.Last|(DefaultMaxMessage+1), 1, 0))) }},
 		"not RPC":        {&TCPServer{}, func(p rawPeer) { p.send([]byte("what is this")) }},
 		"silent":         {&TCPServer{StallTimeout: short}, func(rawPeer) {}},
-		"half a call":    {&TCPServer{StallTimeout: short}, func(p rawPeer) { _, _ = p.Write(words(lastFragment|40, 1)) }},
+		"half a call":    {&TCPServer{StallTimeout: short}, func(p rawPeer) { _, _ = p.Write(words(recordmark.Last|40, 1)) }},
 		"idle":           {&TCPServer{IdleTimeout: short}, served},
 	} {
 		t.Run(name, func(t *testing.T) {

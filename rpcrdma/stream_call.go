@@ -3,6 +3,7 @@ package rpcrdma
 import (
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
@@ -14,7 +15,7 @@ type streamCall struct {
 	// parts are what is left to read: the record mark, the call up to the data
 	// of its bulk item, and the rest.
 	parts [3][]byte
-	mark  [markLen]byte
+	mark  [recordmark.Len]byte
 
 	answered bool
 	record   []byte // the reply so far, in the server's arena
@@ -35,7 +36,7 @@ func (s *stream) exchange(x *exchange, itemOffset int) ([]byte, error) {
 		call = &streamCall{finished: make(chan struct{}, 1)}
 	}
 	call.x = x
-	call.parts = [...][]byte{oncrpc.AppendMark(call.mark[:0], len(x.message)), x.message[:itemOffset], x.message[itemOffset:]}
+	call.parts = [...][]byte{recordmark.Append(call.mark[:0], len(x.message)), x.message[:itemOffset], x.message[itemOffset:]}
 	if s.unread.len() == 0 {
 		s.unreadSince = time.Since(epoch)
 	}

@@ -1,26 +1,22 @@
 package rpcrdma
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
-const (
-	markLen      = 4
-	lastFragment = 1 << 31
-	// peekLen is enough of a message for [oncrpc.Peek].
-	peekLen = 8
-)
+// peekLen is enough of a message for [oncrpc.Peek].
+const peekLen = 8
 
 var errStrayRecord = errors.New("the server wrote a record that is not the reply to a call in progress")
 
 // replyParser is the state of the record that the server is writing, which may
 // come cut at any byte.
 type replyParser struct {
-	mark       [markLen]byte
+	mark       [recordmark.Len]byte
 	markFilled int
 	left       int // of the fragment, once its mark is whole
 	last       bool
@@ -35,13 +31,12 @@ func (s *stream) parse(p []byte) []byte {
 	r := &s.incoming
 	var n int
 	switch {
-	case r.markFilled < markLen:
+	case r.markFilled < recordmark.Len:
 		n = copy(r.mark[r.markFilled:], p)
-		if r.markFilled += n; r.markFilled < markLen {
+		if r.markFilled += n; r.markFilled < recordmark.Len {
 			return p[n:]
 		}
-		mark := binary.BigEndian.Uint32(r.mark[:])
-		r.left, r.last = int(mark&^lastFragment), mark&lastFragment != 0
+		r.left, r.last = recordmark.Parse(r.mark[:])
 	case r.size < peekLen:
 		n = copy(r.start[r.size:], p[:min(len(p), r.left)])
 		if r.size, r.left = r.size+int64(n), r.left-n; r.size == peekLen {

@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"io"
 	"net"
 	"net/netip"
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/recordmark"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -83,9 +85,15 @@ func (r *streamRig) awaitCalls(n int) {
 
 func (s *served) read() []byte {
 	s.t.Helper()
-	record, err := oncrpc.ReadRecord(s.in, nil, oncrpc.DefaultMaxMessage)
-	check(s.t, err)
-	return record
+	take := func(n int) []byte {
+		data := make([]byte, n)
+		_, err := io.ReadFull(s.in, data)
+		check(s.t, err)
+		return data
+	}
+	size, last := recordmark.Parse(take(recordmark.Len))
+	equal(s.t, "whether the call is one fragment", last, true)
+	return take(size)
 }
 
 func (s *served) wantCall(want []byte) {
@@ -99,7 +107,7 @@ func (s *served) write(reply []byte) {
 	check(s.t, err)
 }
 
-func marked(record []byte) []byte { return append(oncrpc.AppendMark(nil, len(record)), record...) }
+func marked(record []byte) []byte { return append(recordmark.Append(nil, len(record)), record...) }
 
 func wantBytes(t failer, what string, got, want []byte) {
 	t.Helper()

@@ -72,7 +72,9 @@ func TestSimulatedAdapter(t *testing.T) {
 			go func() { _ = server.Serve() }()
 			t.Cleanup(func() { _ = server.Close() })
 			const block = 32 << 10
-			conformance(t, dial(t, server.Addr().String(), &nfs4.Config{BlockSize: block, RDMA: rpcrdma.ClientConfig{Strategy: strategy}}), block)
+			client := dial(t, server.Addr().String(), &nfs4.Config{BlockSize: block, RDMA: rpcrdma.ClientConfig{Strategy: strategy}})
+			testSmallTransfersAreInline(t, client)
+			conformance(t, client, block)
 		})
 	}
 }
@@ -87,6 +89,17 @@ func TestKernelServer(t *testing.T) {
 	}
 }
 
+func testSmallTransfersAreInline(t *testing.T, client *nfs4.Client) {
+	stats, file := client.Transport().(*rpcrdma.Client).Stats, must(client.FS(t.Context()).Create("small"))
+	before, data := stats(), noise(3<<10)
+	must(file.WriteAt(data, 0))
+	must(file.ReadAt(data, 0))
+	if after := stats(); after.Binds+after.Registrations != before.Binds+before.Registrations {
+		t.Errorf("3 KiB needed chunks: %+v", after)
+	}
+	check(t, file.Close())
+}
+
 func testIOFS(t *testing.T, files *nfs4.FS) {
 	check(t, errors.Join(files.Mkdir("dir", 0o755), files.Mkdir("dir/empty", 0o700), files.Mkdir("many", 0o755),
 		files.WriteFile("empty", nil, 0o600), files.WriteFile("dir/naïve 文件.txt", []byte("hello"), 0o644),
@@ -98,7 +111,7 @@ func testIOFS(t *testing.T, files *nfs4.FS) {
 }
 
 func testSizes(t *testing.T, files *nfs4.FS, block int) {
-	for _, size := range []int{0, 1, 3, 3900, 4093, 4096, 4097, block - 1, block, block + 1, 2 * block, 11*block + 5} {
+	for _, size := range []int{0, 1, 3, 3564, 3565, 3900, 4093, 4096, 4097, block - 1, block, block + 1, 2 * block, 11*block + 5} {
 		data := noise(size)
 		check(t, files.Put("put", iotest.DataErrReader(bytes.NewReader(data)), 0o644))
 		if !bytes.Equal(must(files.ReadFile("put")), data) {

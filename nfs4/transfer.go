@@ -7,6 +7,10 @@ import (
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
+// readResults is the size of the results of SEQUENCE, PUTFH and READ, without the
+// data. A tight bound lets a small read come inline, with no buffer to register.
+const readResults = 12 + 44 + 8 + 16
+
 // block is one piece of a file to read or write.
 type block struct {
 	access uint32
@@ -24,6 +28,7 @@ func (f *File) encodeBlock(q *compound, b *block) {
 	switch {
 	case b.access == accessRead:
 		q.read(state, offset, rest)
+		q.MaxResults = readResults
 	case f.flag&os.O_SYNC != 0:
 		q.write(state, offset, fileSync, rest)
 	default:

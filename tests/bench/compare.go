@@ -59,6 +59,15 @@ func (c *comparison) measure(rounds int) ([]result, error) {
 	return results, nil
 }
 
+func compareAll(compare func(comparison) error, all ...comparison) error {
+	for _, c := range all {
+		if err := compare(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func median(figures []float64) float64 { return quantile(figures, 0.5) }
 
 func quantile(figures []float64, q float64) float64 {

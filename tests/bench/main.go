@@ -7,12 +7,14 @@
 package main
 
 import (
-	"errors"
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
 	"regexp"
 	"runtime/pprof"
+
+	"github.com/verbena-rdma/verbena/internal/guest"
 )
 
 // suite is a set of comparisons that share their set-up.
@@ -22,6 +24,8 @@ type suite struct {
 	about string
 	// rounds is the default number.
 	rounds int
+	// guest says that it runs on rxe, in a guest with the kernel's NFS server.
+	guest bool
 	// run sets up, hands each comparison to compare, and cleans up.
 	run func(compare func(comparison) error) error
 }
@@ -35,6 +39,10 @@ type options struct {
 	rounds     int
 	check      bool
 	profile    string
+
+	// What has come out so far.
+	compared int
+	missed   bool
 }
 
 func main() {
@@ -50,6 +58,25 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+	switch {
+	case o.compared == 0:
+		exit(statusNoMatch, "no comparison matches -suite and -run")
+	case o.check && o.missed:
+		exit(statusMissed, "a goal was missed")
+	}
+}
+
+const (
+	statusMissed  = 3
+	statusNoMatch = 4
+)
+
+// exit leaves the telling to the host, which knows of the other suites.
+func exit(status int, why string) {
+	if !guest.Inside() {
+		fmt.Fprintln(os.Stderr, "bench:", why)
+	}
+	os.Exit(status)
 }
 
 func (o *options) runSuites() error {
@@ -64,35 +91,37 @@ func (o *options) runSuites() error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	var compared, missed int
 	for _, s := range suites {
-		if !o.suite.MatchString(s.name) {
-			continue
+		run := o.runHere
+		if s.guest && !guest.Inside() {
+			run = o.runInGuest
 		}
-		if o.rounds > 0 {
-			s.rounds = o.rounds
-		}
-		printHeading(&s)
-		err := s.run(func(c comparison) error {
-			if !o.run.MatchString(c.name) {
-				return nil
+		if o.suite.MatchString(s.name) {
+			if err := run(&s); err != nil {
+				return fmt.Errorf("%s: %w", s.name, err)
 			}
-			results, err := c.measure(s.rounds)
-			if err == nil {
-				compared++
-				missed += printResults(&c, results)
-			}
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
 		}
-	}
-	switch {
-	case compared == 0:
-		return errors.New("no comparison matches -suite and -run")
-	case o.check && missed > 0:
-		return fmt.Errorf("%d goals were missed", missed)
 	}
 	return nil
+}
+
+func (o *options) runHere(s *suite) error {
+	if s.guest {
+		if err := prepareGuest(); err != nil {
+			return err
+		}
+	}
+	s.rounds = cmp.Or(max(o.rounds, 0), s.rounds)
+	printHeading(s)
+	return s.run(func(c comparison) error {
+		if !o.run.MatchString(c.name) {
+			return nil
+		}
+		results, err := c.measure(s.rounds)
+		if err == nil {
+			o.compared++
+			o.missed = printResults(&c, results) > 0 || o.missed
+		}
+		return err
+	})
 }

@@ -21,13 +21,12 @@ func init() {
 		about: "nfs4 and nfscp against the kernel's client, both over RDMA to the same nfsd, with files in memory.\n" +
 			"Commands are timed whole, with their start and nfscp's session, but not the kernel's mount.",
 		rounds: 7,
+		guest:  true,
 		run:    runNFS,
 	})
 }
 
 const (
-	nfsHost      = "192.0.2.1"
-	nfsURL       = "nfs://" + nfsHost + "/"
 	nfsFileSize  = 128 << 20
 	nfsTreeFiles = 500
 	nfsSmallRead = 4096
@@ -35,17 +34,10 @@ const (
 
 // nfsRig is a kernel mount of the export, and a local directory. Both sides hold
 // "file" and "tree".
-type nfsRig struct{ mount, local, nfscp string }
+type nfsRig struct{ mount, local string }
 
 func runNFS(compare func(comparison) error) (err error) {
-	if !guest.HasNFS() {
-		fmt.Println("It needs the guest: go run -exec 'go run github.com/verbena-rdma/verbena/cmd/rxeguest --nfsd --' ./bench -suite nfs")
-		return nil
-	}
 	r := nfsRig{mount: "/run/bench-mount", local: "/run/bench-local"}
-	if r.nfscp, err = (guest.Program{Package: "github.com/verbena-rdma/verbena/cmd/nfscp", Dir: "."}).Fetch(context.Background()); err != nil {
-		return err
-	}
 	if err := r.prepare(); err != nil {
 		return err
 	}
@@ -55,17 +47,18 @@ func runNFS(compare func(comparison) error) (err error) {
 			return err
 		}
 	}
+	nfsURL := "nfs://" + guestHost + "/"
 	const bytes, files = nfsFileSize / 1e6, nfsTreeFiles
 	for _, c := range []comparison{
-		{name: "nfscp, read", unit: "MB/s", ours: r.rate(bytes, r.nfscp, "-q", nfsURL+"file", os.DevNull), peers: []peer{
+		{name: "nfscp, read", unit: "MB/s", ours: r.rate(bytes, programs.nfscp, "-q", nfsURL+"file", os.DevNull), peers: []peer{
 			{"dd iflag=direct", r.rate(bytes, "dd", "if="+r.mount+"/file", "of="+os.DevNull, "iflag=direct", "bs=1M"), 1.3}}},
-		{name: "nfscp, read to a file", unit: "MB/s", ours: r.rate(bytes, r.nfscp, "-q", nfsURL+"file", r.local+"/copy"), peers: []peer{
+		{name: "nfscp, read to a file", unit: "MB/s", ours: r.rate(bytes, programs.nfscp, "-q", nfsURL+"file", r.local+"/copy"), peers: []peer{
 			{"dd iflag=direct", r.rate(bytes, "dd", "if="+r.mount+"/file", "of="+r.local+"/copy", "iflag=direct", "bs=1M"), 1.3}}},
-		{name: "nfscp, write", unit: "MB/s", ours: r.rate(bytes, r.nfscp, "-q", r.local+"/file", nfsURL+"copy"), peers: []peer{
+		{name: "nfscp, write", unit: "MB/s", ours: r.rate(bytes, programs.nfscp, "-q", r.local+"/file", nfsURL+"copy"), peers: []peer{
 			{"dd oflag=direct", r.rate(bytes, "dd", "if="+r.local+"/file", "of="+r.mount+"/copy", "oflag=direct", "bs=1M"), 1.3}}},
-		{name: "nfscp, read 4 KiB files", unit: "1/s", ours: r.rate(files, r.nfscp, "-qr", nfsURL+"tree", r.local+"/copy"), peers: []peer{
+		{name: "nfscp, read 4 KiB files", unit: "1/s", ours: r.rate(files, programs.nfscp, "-qr", nfsURL+"tree", r.local+"/copy"), peers: []peer{
 			{"cp -r", r.rate(files, "cp", "-r", r.mount+"/tree", r.local+"/copy"), 0}}},
-		{name: "nfscp, write 4 KiB files", unit: "1/s", ours: r.rate(files, r.nfscp, "-qr", r.local+"/tree", nfsURL+"copy"), peers: []peer{
+		{name: "nfscp, write 4 KiB files", unit: "1/s", ours: r.rate(files, programs.nfscp, "-qr", r.local+"/tree", nfsURL+"copy"), peers: []peer{
 			{"cp -r", r.rate(files, "cp", "-r", r.local+"/tree", r.mount+"/copy"), 0}}},
 	} {
 		c.rate = true
@@ -91,7 +84,7 @@ func (r *nfsRig) prepare() error {
 // remount empties the kernel client's caches, and ends its delegations.
 func (r *nfsRig) remount() error {
 	_ = syscall.Unmount(r.mount, 0) // the first time it is not mounted
-	return syscall.Mount(nfsHost+":/", r.mount, "nfs4", 0, "vers=4.1,proto=rdma,port=20049,addr="+nfsHost+",clientaddr="+nfsHost)
+	return syscall.Mount(guestHost+":/", r.mount, "nfs4", 0, "vers=4.1,proto=rdma,port=20049,addr="+guestHost+",clientaddr="+guestHost)
 }
 
 // rate times a command that does so much work, and removes its copy.
@@ -105,7 +98,7 @@ func (r *nfsRig) rate(work float64, program string, args ...string) measurement 
 }
 
 func (r *nfsRig) compareSmallReads(compare func(comparison) error, strategy frwr.Strategy) error {
-	client, err := nfs4.Dial(context.Background(), nfsHost, &nfs4.Config{RDMA: rpcrdma.ClientConfig{Strategy: strategy}})
+	client, err := nfs4.Dial(context.Background(), guestHost, &nfs4.Config{RDMA: rpcrdma.ClientConfig{Strategy: strategy}})
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,7 @@ package main
 
 import "fmt"
 
-const rowFormat = "%-26s %-5s %9s  %-22s %9s %7s  %-12s %s\n"
+const rowFormat = "%-28s %-5s %9s  %-22s %9s %7s  %-12s %s\n"
 
 func printHeading(s *suite) {
 	fmt.Printf("\n%s: %s\nMedians of %d rounds. Above 1, Verbena is faster; the spread is from p10 to p90.\n\n", s.name, s.about, s.rounds)
@@ -12,7 +12,7 @@ func printHeading(s *suite) {
 // printResults returns the number of goals that were missed.
 func printResults(c *comparison, results []result) (missed int) {
 	for i, r := range results {
-		name, unit, ours := c.name, c.unit, fmt.Sprintf("%.1f", r.ours)
+		name, unit, ours := c.name, c.unit, digits(r.ours)
 		if i > 0 {
 			name, unit, ours = "", "", ""
 		}
@@ -23,8 +23,17 @@ func printResults(c *comparison, results []result) (missed int) {
 		} else if goal > 0 {
 			verdict = fmt.Sprintf("%.2f met", goal)
 		}
-		fmt.Printf(rowFormat, name, unit, ours, c.peers[i].name, fmt.Sprintf("%.1f", r.theirs), fmt.Sprintf("%.2fx", ratio),
+		fmt.Printf(rowFormat, name, unit, ours, c.peers[i].name, digits(r.theirs), fmt.Sprintf("%.2fx", ratio),
 			fmt.Sprintf("%.2f-%.2f", quantile(r.ratios, 0.1), quantile(r.ratios, 0.9)), verdict)
 	}
 	return missed
+}
+
+// digits shows at least three.
+func digits(figure float64) string {
+	decimals := 0
+	for limit := 100.0; figure < limit && decimals < 3; limit /= 10 {
+		decimals++
+	}
+	return fmt.Sprintf("%.*f", decimals, figure)
 }

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/verbena-rdma/verbena/internal/guest"
+)
+
+// guestHost is the address of the guest's rxe device.
+var guestHost = guest.Main.Addr.String()
+
+// runInGuest runs this command again in a new guest, for one suite.
+func (o *options) runInGuest(s *suite) error {
+	config := guest.Settings()
+	config.NFS = true
+	ctx, signals, stop := guest.Interruptible(context.Background())
+	defer stop()
+	machine, err := guest.Prepare(ctx, config, os.Stderr)
+	if err != nil {
+		return err
+	}
+	shared, err := os.MkdirTemp("", "verbena-bench")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(shared) }()
+	args := append(os.Args[1:], "-suite", "^"+s.name+"$", "-cpuprofile", "")
+	status, err := machine.Run(ctx, guest.Job{Args: args, Shared: shared, Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals})
+	if err != nil || status == statusNoMatch {
+		return err
+	}
+	if status != 0 && status != statusMissed {
+		return fmt.Errorf("it ended with status %d in the guest", status)
+	}
+	o.compared++
+	o.missed = o.missed || status == statusMissed
+	return nil
+}
+
+// programs are the paths in the guest of what the suites run.
+var programs struct{ rpcping, nfscp, verbsperf, baseline string }
+
+// prepareGuest makes the device, starts nfsd, and has the host build the programs.
+func prepareGuest() error {
+	ctx := context.Background()
+	if !guest.HasNFS() {
+		if err := guest.Setup(ctx, true); err != nil {
+			return err
+		}
+	}
+	_, source, _, _ := runtime.Caller(0)
+	for path, program := range map[*string]guest.Program{
+		&programs.rpcping:   {Package: "../../cmd/rpcping"},
+		&programs.nfscp:     {Package: "../../cmd/nfscp"},
+		&programs.verbsperf: {Package: "./verbsperf"},
+		&programs.baseline:  {C: []string{"-O2", "../peers/rpc-baseline.c", "-lrdmacm", "-libverbs"}},
+	} {
+		var err error
+		program.Dir = filepath.Dir(source)
+		if *path, err = program.Fetch(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

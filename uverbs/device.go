@@ -16,9 +16,9 @@ import (
 
 // Device is an open RDMA device. It is safe for concurrent use.
 //
-// Until it is closed it has one goroutine, which sleeps until an event comes.
-// That keeps the device and all its objects alive: one that is forgotten
-// leaks, and its memory is never reused under the hardware.
+// It has one goroutine, which sleeps until an event comes. The device and all
+// its objects stay alive until they are closed: one that is forgotten leaks,
+// and its memory is never reused under the hardware.
 type Device struct {
 	info     DeviceInfo
 	attr     DeviceAttr
@@ -40,6 +40,10 @@ type Device struct {
 	objects map[uint64]*object
 	lastID  uint64
 }
+
+// openDevices keeps each *Device from the garbage collector, which would end the
+// process on finding a forgotten region pinned. A removed one has no goroutine.
+var openDevices sync.Map
 
 // Name returns the kernel's name for the device, such as mlx5_0.
 func (d *Device) Name() string { return d.info.Name }
@@ -112,6 +116,7 @@ func (d *Device) Close() error {
 	if wasClosed {
 		return d.fail("close", ErrClosed)
 	}
+	defer openDevices.Delete(d)
 	// Whatever the kernel refuses to destroy goes with the file.
 	return d.fail("close", errors.Join(d.orphanAll((*object).destroy), d.releaseFiles(), d.orphanAll((*object).bury)))
 }

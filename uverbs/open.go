@@ -85,6 +85,7 @@ func (c *candidate) open(kernel sys.Kernel) (*Device, error) {
 		}
 		return nil, err
 	}
+	openDevices.Store(d, nil)
 	return d, nil
 }
 

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"runtime"
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"weak"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/sim"
@@ -151,6 +153,23 @@ func TestDeviceRemoval(t *testing.T) {
 			signalAll(newRig(t, r.on))
 		})
 	}
+}
+
+// The runtime ends a process in which it collects memory that is still pinned.
+func TestARemovedDeviceThatIsForgottenStaysAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kernel, on := simtest.Use(t, nil)
+		device := must(uverbs.Open(on.Name))
+		must(must(device.AllocPD()).Register(make([]byte, memorySize), 0))
+		forgotten := weak.Make(device)
+		kernel.RemoveDevice(on.Name)
+		synctest.Wait()
+		runtime.GC()
+		if device = forgotten.Value(); device == nil {
+			t.Fatal("the device was collected with its region pinned")
+		}
+		check(device.Close())
+	})
 }
 
 // makeOneOfEach stops at the first failure.

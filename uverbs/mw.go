@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/provider"
 )
 
 // windowType2 is the kernel's IB_MW_TYPE_2: bound and invalidated by requests.
@@ -14,7 +15,8 @@ const windowType2 = 2
 // OpSendInvalidate ends it. It is safe for concurrent use.
 //
 // Soft-RoCE does not enforce a window's bounds, and crashes the kernel when a
-// window that is not bound is invalidated. When in doubt, close the window.
+// window that is not bound is invalidated. A post that would do so is refused,
+// but one can still cross the peer's invalidation. When in doubt, close the window.
 type MW struct {
 	object
 	rkey uint32
@@ -32,11 +34,21 @@ func (pd *PD) AllocMW() (*MW, error) {
 		var response abi.IbUverbsAllocMwResp
 		err := pd.device.invoke(abi.IB_USER_VERBS_CMD_ALLOC_MW, abi.Bytes(&request), abi.Bytes(&response))
 		mw.handle, mw.rkey = response.MwHandle, response.Rkey
+		if watcher, ok := pd.device.provider.(provider.WindowWatcher); ok && err == nil {
+			watcher.WindowMade(mw.rkey)
+		}
 		return mw.created(err)
 	}); err != nil {
 		return nil, err
 	}
 	return mw, nil
+}
+
+func (mw *MW) release() error {
+	if watcher, ok := mw.device.provider.(provider.WindowWatcher); ok {
+		watcher.WindowGone(mw.rkey)
+	}
+	return nil
 }
 
 // RKey returns the key that the window was allocated with. Each bind changes

@@ -199,8 +199,13 @@ func (o *object) orphan(end func(*object) error) error {
 	return end(o)
 }
 
+var errUnderWindows = fmt.Errorf("%w: first close or invalidate the memory windows that are bound to it", ErrBusy)
+
 // beginClosing keeps new objects from using o, unless some already do.
 func (o *object) beginClosing() error {
+	if qp, ok := o.owner.(*QP); ok && qp.hasWindows() {
+		return errUnderWindows
+	}
 	d := o.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -249,7 +254,7 @@ func (o *object) survive(refusal error) error {
 	o.device.mu.Unlock()
 	// Only the device knows where windows are bound. These are rxe's answers.
 	if o.kind == kindQP && errors.Is(refusal, syscall.EBUSY) || o.kind == kindMR && errors.Is(refusal, syscall.EINVAL) {
-		return fmt.Errorf("%w: first close or invalidate the memory windows that are bound to it", ErrBusy)
+		return errUnderWindows
 	}
 	return refusal
 }

@@ -167,6 +167,11 @@ func (qp *QP) setGates(reason error) {
 
 func (qp *QP) release() error { return qp.rings.Release() }
 
+func (qp *QP) hasWindows() bool {
+	holder, ok := qp.rings.(provider.WindowHolder)
+	return ok && holder.HasWindows()
+}
+
 // Num returns the number by which peers and completions name the queue pair.
 func (qp *QP) Num() uint32 { return qp.num }
 

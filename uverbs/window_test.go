@@ -3,10 +3,10 @@ package uverbs_test
 import (
 	"testing"
 
+	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-// No check here invalidates a window that is not bound: that crashes rxe.
 func TestConformanceWindows(t *testing.T) {
 	var trials []trial
 	for _, c := range []struct {
@@ -131,4 +131,33 @@ func closeUnderWindow(peer *end, w *window) {
 	w.invalidate()
 	w.ok(w.qp.Close())
 	w.ok(w.mr.Close())
+}
+
+// Each of these would crash the kernel, or have an older one use freed memory.
+func TestSoftRoCEIsSparedTheMisuseOfWindows(t *testing.T) {
+	r := newRig(t, rdmatest.Guest(t))
+	peer, owner := r.pair(uverbs.QPConfig{})
+	mw := must(owner.pd.AllocMW())
+	w := &window{owner, mw, mw.RKey()}
+	notBound := func() {
+		t.Helper()
+		r.refused(errorOf(w.qp.PostSend([]uverbs.SendWR{{Op: uverbs.OpLocalInvalidate, RKey: w.key}})), uverbs.ErrInvalidRequest, "no window is bound")
+	}
+	notBound()
+	w.bind(uverbs.RemoteRead)
+	w.invalidate()
+	notBound()
+
+	w.bind(uverbs.RemoteRead)
+	w.receive(1, nil)
+	peer.run(uverbs.SendWR{Op: uverbs.OpSendInvalidate, RKey: w.key}, uverbs.OpSend)
+	w.succeeds(1, uverbs.OpRecv)
+	notBound()
+
+	// The kernel has no objection of its own to a bind that it has not run yet.
+	r.ok(w.qp.Modify(uverbs.QPAttr{State: uverbs.StateSQD}, uverbs.AttrState))
+	w.send(w.bindRequest(uverbs.RemoteRead))
+	r.refused(w.qp.Close(), uverbs.ErrBusy, "windows")
+	r.ok(mw.Close())
+	r.ok(w.qp.Close())
 }

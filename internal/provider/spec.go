@@ -43,6 +43,15 @@ type QPKernel interface {
 // comes just before the move, on any goroutine.
 type FailureWatcher interface{ Failing() }
 
+// WindowWatcher is a Context that must know which memory windows exist.
+type WindowWatcher interface {
+	WindowMade(key uint32)
+	WindowGone(key uint32)
+}
+
+// WindowHolder is a QP that must not be destroyed while it has bound windows.
+type WindowHolder interface{ HasWindows() bool }
+
 // AHSpec describes a new address handle.
 type AHSpec struct {
 	// Ethernet is the port's link layer, and RoCEv2 the source GID's type.

@@ -64,6 +64,8 @@ func (cq *completionQueue) Poll(into []work.Completion) (int, error) {
 			cq.noteFailure(&into[i])
 		} else if cq.entry(i).Opcode&wcRecv == 0 {
 			cq.confirm(&into[i])
+		} else if into[i].Flags&work.WithInvalidate != 0 {
+			_ = cq.context.invalidate(into[i].Imm) // the window may have been closed since
 		}
 	}
 	cq.consume(n)

@@ -23,6 +23,7 @@ type queuePair struct {
 	mayHaveFailed atomic.Bool
 	cause         cause
 	reads         readCheck
+	boundWindows  atomic.Int32
 }
 
 func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (provider.QP, error) {

@@ -19,6 +19,7 @@ var Driver = provider.Driver{Name: "rxe", ID: abi.RDMA_DRIVER_RXE, MinABI: abiVe
 type context struct {
 	device provider.Device
 	qps    sync.Map // by number, for the completions that report a failure
+	windows
 }
 
 func open(device provider.Device, getContext provider.Command) (provider.Context, error) {

@@ -71,7 +71,7 @@ func (qp *queuePair) encode(wqe *abi.RxeSendWqe, wr *work.SendWR) error {
 			return provider.Invalid("rxe runs %v only on RC queue pairs", wr.Op)
 		}
 		if header.Ex = wr.RKey; wr.Op == work.OpLocalInvalidate {
-			return nil
+			return qp.context.invalidate(wr.RKey)
 		}
 	case work.OpWrite, work.OpWriteImm, work.OpRead:
 		header.Ex = bits.ReverseBytes32(wr.Imm)
@@ -88,6 +88,7 @@ func (qp *queuePair) encode(wqe *abi.RxeSendWqe, wr *work.SendWR) error {
 			Addr: wr.Bind.Range.Addr, Length: uint64(wr.Bind.Range.Len), MrLkey: wr.Bind.Range.LKey,
 			MwRkey: wr.RKey, Rkey: wr.Bind.NewKey, Access: uint32(wr.Bind.Access),
 		}
+		qp.context.bind(qp, wr.Bind.NewKey)
 		return nil
 	}
 	if err := putPayload(wqe, wr); err != nil {

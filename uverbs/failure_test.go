@@ -177,3 +177,17 @@ func overrun(r *rig) {
 		r.Errorf("after losing completions, Wait gave %v", err)
 	}
 }
+
+func TestAResetForgetsWhyTheQueuePairFailed(t *testing.T) {
+	conform(t, trial{"flushed after a reset", func(r *rig) {
+		a, _ := r.pair(uverbs.QPConfig{})
+		a.send(uverbs.SendWR{ID: 1, SGEs: []uverbs.SGE{{Addr: a.mr.Addr() - 1, Len: 1, LKey: a.mr.LKey()}}})
+		if c := a.next(); c.Status == uverbs.Success || c.Status == uverbs.StatusFlushed {
+			r.Fatalf("a send from outside its region gave %+v", c)
+		}
+		r.ok(a.qp.Modify(uverbs.QPAttr{State: uverbs.StateReset}, uverbs.AttrState))
+		a.init().receive(1, nil)
+		r.ok(a.qp.Fail())
+		a.fails(1, uverbs.StatusFlushed)
+	}})
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -25,6 +26,27 @@ func TestLockedMemoryLimitOfARealKernel(t *testing.T) {
 		r.lacksLockedMemory(errorOf(a.pd.Register(make([]byte, limit), uverbs.LocalWrite)), limit, limit)
 		a.deliver(b, 1, 0)
 	})
+}
+
+// A container's user may hold CAP_IPC_LOCK without its being effective.
+func TestOnlyAnEffectiveCapabilityLiftsTheLimit(t *testing.T) {
+	const limit = 1 << 20
+	r := newRig(t, rdmatest.Guest(t))
+	pd, memory := must(r.device.AllocPD()), make([]byte, 2*limit)
+	var old unix.Rlimit
+	r.ok(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old))
+	r.ok(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: old.Max}))
+	defer func() { r.ok(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old)) }()
+	r.equal("limit with the capability", sys.Current().LockLimit(), int64(sys.Unlimited))
+	r.ok(must(pd.Register(memory, 0)).Close())
+
+	runtime.LockOSThread() // for good, so that the changed thread ends
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	r.ok(unix.Capget(&header, &sets[0]))
+	sets[0].Effective &^= 1 << unix.CAP_IPC_LOCK
+	r.ok(unix.Capset(&header, &sets[0]))
+	r.lacksLockedMemory(errorOf(pd.Register(memory, 0)), limit, 2*limit)
 }
 
 func TestRegisteringMappedMemory(t *testing.T) {

@@ -62,6 +62,17 @@ func TestTinyLockedMemoryLimit(t *testing.T) {
 	fails(t, rdmatest.Command(t, 4<<10, binary), cli.ExitFailure, "locked memory", "ulimit -l")
 }
 
+// A rootless container's root has every capability, and the kernel heeds none for pinning.
+func TestLockedMemoryLimitHoldsInAUserNamespace(t *testing.T) {
+	rdmatest.Guest(t)
+	cmd := rdmatest.Command(t, 4<<10, rdmatest.Build(t, "."), "-c", "1")
+	asRoot := []syscall.SysProcIDMap{{ContainerID: 0, HostID: rdmatest.Nobody, Size: 1}}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: syscall.CLONE_NEWUSER, UidMappings: asRoot, GidMappings: asRoot, Credential: &syscall.Credential{NoSetGroups: true},
+	}
+	fails(t, cmd, cli.ExitFailure, "locked memory", "4 KiB")
+}
+
 func TestServerSaysWhyItRefused(t *testing.T) {
 	d := rdmatest.Guest(t)
 	var log strings.Builder

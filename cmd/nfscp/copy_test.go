@@ -107,6 +107,11 @@ func TestMistakesAreNamedAndChangeNothing(t *testing.T) {
 	local := files{"file": "local", "dir/": "", "dir/sub/": ""}
 	s := newStage(t, nfstest.New(nfstest.File("remote").Named("file"), nfstest.Dir().Named("dir"), nfstest.Pipe().Named("pipe")), local)
 	for want, args := range map[string][]string{
+		"write nfs://storage/ for a server":  {"file", "storage:"},
+		"write nfs://storage/backup for a":   {"-", "storage:backup"},
+		"write nfs://storage/a/b for a":      {"-r", "dir", "me@storage:a/b"},
+		"./file: is the source itself":       {"file", "."},
+		"@/file: is the source itself":       {"@/file", "@/file"},
 		"too few arguments":                  {"file"},
 		"write nfs://127.0.0.1:0/export":     {"file", "127.0.0.1:0:/export"},
 		"neither nfs://":                     {"file", "smb://127.0.0.1:0/share"},
@@ -138,6 +143,28 @@ func TestMistakesAreNamedAndChangeNothing(t *testing.T) {
 	s.wantLocal(local)
 	s.wantRemote(files{"file": "remote", "dir/": "", "pipe": ""})
 	s.fails("cannot be copied into itself", "-r", "dir", "dir/sub")
+}
+
+func TestAColonIsOrdinaryWhereNoServerCanBeMeant(t *testing.T) {
+	s := newStage(t, nfstest.New(nfstest.File("noon").Named("file")), nil)
+	s.succeeds("@/file", "12:00.log")
+	s.succeeds("12:00.log", "./12:01.log")
+	s.succeeds("12:01.log", "@/")
+	s.wantLocal(files{"12:00.log": "noon", "12:01.log": "noon"})
+}
+
+// The file is empty, since any other would grow until the disk is full.
+func TestAFileIsNotAppendedToItself(t *testing.T) {
+	s := newStage(t, nfstest.New(), files{"file": ""})
+	out, err := os.OpenFile("file", os.O_WRONLY|os.O_APPEND, 0)
+	s.check(err)
+	defer out.Close()
+	cmd := newCommand()
+	cmd.SetArgs([]string{"file", "-"})
+	cmd.SetOut(out)
+	if err := cmd.ExecuteContext(s.ctx); err == nil || !strings.Contains(err.Error(), "standard output: is the source itself") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestHelpVersionAndCompletion(t *testing.T) {

@@ -78,10 +78,7 @@ func (s *settings) run(cmd *cobra.Command, source, dest string) (err error) {
 		return cli.Usagef("--tos and --register are for RDMA, not for --tcp")
 	}
 	job := copier.Job{Recursive: s.recursive, Umask: umask(), Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout()}
-	if job.Source, err = copier.ParseLocation(source); err != nil {
-		return cli.Usagef("%w", err)
-	}
-	if job.Dest, err = copier.ParseLocation(dest); err != nil {
+	if job.Source, job.Dest, err = copier.ParseLocations(source, dest); err != nil {
 		return cli.Usagef("%w", err)
 	}
 	// A bar would garble a file that goes to the same terminal.

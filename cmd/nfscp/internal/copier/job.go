@@ -131,7 +131,11 @@ func (r *run) copyFile(source content, info fs.FileInfo) error {
 	}
 	m := &meter{ctx: r.ctx, source: source, observer: r.Observer}
 	if r.Dest.isStream() {
-		return r.pour(m, size, r.Stdout, "standard output")
+		const dest label = "standard output"
+		if file, ok := r.Stdout.(*os.File); ok && r.isSource(info, file.Stat) {
+			return dest.blame(errIsSource)
+		}
+		return r.pour(m, size, r.Stdout, dest)
 	}
 	existing, err := r.findDest()
 	dest := label(r.Dest.text)
@@ -154,9 +158,23 @@ func (r *run) copyFile(source content, info fs.FileInfo) error {
 		return dest.blame(file.Sync())
 	}
 	return r.inDest(existing, func(dir directory, name string) error {
+		if r.isSource(info, func() (fs.FileInfo, error) { return dir.Lstat(name) }) {
+			return dir.label(name).blame(errIsSource)
+		}
 		r.Observer.Begin(size)
 		return r.putFile(target{directory: dir}, name, perm, m)
 	})
+}
+
+var errIsSource = errors.New("is the source itself; name another destination")
+
+// isSource tells whether the destination is the file that source, if set, describes.
+func (r *run) isSource(source fs.FileInfo, statDest func() (fs.FileInfo, error)) bool {
+	if source == nil || r.Source.address != r.Dest.address {
+		return false
+	}
+	dest, err := statDest()
+	return err == nil && sameFile(source, dest)
 }
 
 func (r *run) pour(m *meter, size int64, w io.Writer, dest label) error {

@@ -18,6 +18,8 @@ var (
 	schemeForm = regexp.MustCompile(`^\s*([A-Za-z][A-Za-z0-9+.-]*)://`)
 	// mountForm is HOST:/PATH, as mount and scp take it. One letter is a drive.
 	mountForm = regexp.MustCompile(`^([^/]{2,}):(/.*)$`)
+	// scpForm is [USER@]HOST:PATH, which is also a possible name of a file.
+	scpForm = regexp.MustCompile(`^(?:[^/@]*@)?([^/]{2,}):(.*)$`)
 )
 
 // Location is one side of a copy.
@@ -27,8 +29,26 @@ type Location struct {
 	path    string
 }
 
-// ParseLocation reads nfs://HOST[:PORT]/PATH, a local path or "-".
-func ParseLocation(text string) (Location, error) {
+// ParseLocations reads both sides, each nfs://HOST[:PORT]/PATH, a local path or "-".
+func ParseLocations(sourceText, destText string) (source, dest Location, err error) {
+	if source, err = parseLocation(sourceText); err != nil {
+		return source, dest, err
+	}
+	if dest, err = parseLocation(destText); err != nil || source.address != "" || dest.address != "" {
+		return source, dest, err
+	}
+	// With no server on either side, a copy that was meant for one would stay here.
+	if parts := scpForm.FindStringSubmatch(destText); parts != nil {
+		err = ambiguous(destText, "nfs://"+parts[1]+"/"+parts[2])
+	}
+	return source, dest, err
+}
+
+func ambiguous(text, url string) error {
+	return fmt.Errorf("%q is ambiguous: write %s for a server, or ./%s for a local path", text, url, text)
+}
+
+func parseLocation(text string) (Location, error) {
 	scheme := schemeForm.FindStringSubmatch(text)
 	switch {
 	case text == "":
@@ -39,7 +59,7 @@ func ParseLocation(text string) (Location, error) {
 			if strings.EqualFold(parts[1], "nfs") {
 				url = urlForm
 			}
-			return Location{}, fmt.Errorf("%q is ambiguous: write %s for a server, or ./%s for a local path", text, url, text)
+			return Location{}, ambiguous(text, url)
 		}
 		return Location{text: text, path: text}, nil
 	case !strings.EqualFold(scheme[1], "nfs"):

@@ -26,12 +26,19 @@ type usageError struct{ error }
 // Usagef describes a mistake on the command line.
 func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// Main runs root and exits. The first Ctrl-C or SIGTERM ends the command's
-// context, and a second one ends the process.
-func Main(root *cobra.Command) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+// Main runs root and exits. The first Ctrl-C, SIGTERM or hang-up ends the
+// command's context, and a second Ctrl-C or SIGTERM ends the process.
+func Main(root *cobra.Command) { os.Exit(Run(untilSignal(), root)) }
+
+func untilSignal() context.Context {
+	ctx := context.Background()
+	// A terminal that closes can send two of these. Under nohup they stay ignored.
+	if !signal.Ignored(syscall.SIGHUP) {
+		ctx, _ = signal.NotifyContext(ctx, syscall.SIGHUP) // it lasts as long as the process
+	}
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	os.Exit(Run(ctx, root))
+	return ctx
 }
 
 // Run runs root, prints any error as one line, and returns the exit status.

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
@@ -39,6 +40,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, usage)
 		os.Exit(2)
 	}
+	logTo(os.Stderr)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
 	if err := run(ctx, os.Args[1], os.Args[2], os.Stdout); err != nil {
@@ -46,6 +48,9 @@ func main() {
 		os.Exit(1)
 	}
 }
+
+// logTo quotes what go-nfs logs, since clients' file names may hold terminal codes.
+func logTo(w io.Writer) { slog.SetDefault(slog.New(slog.NewTextHandler(w, nil))) }
 
 func run(ctx context.Context, address, dir string, out io.Writer) error {
 	files, err := openFolder(dir)

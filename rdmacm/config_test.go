@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/abi"
 )
 
 func TestAckTimeoutRoundsUp(t *testing.T) {
@@ -19,8 +21,8 @@ func TestAckTimeoutRoundsUp(t *testing.T) {
 func TestSockaddrRoundTrips(t *testing.T) {
 	for _, text := range []string{"192.0.2.1:20049", "[2001:db8::1]:1", "[fe80::1%7]:65535", "[::]:0"} {
 		address := netip.MustParseAddrPort(text)
-		if raw, err := toSockaddr(address); err != nil || fromSockaddr(raw) != address {
-			t.Errorf("%v came back as %v, %v", address, fromSockaddr(raw), err)
+		if raw, err := toSockaddr(address); err != nil || abi.DecodeSockaddr(raw) != address {
+			t.Errorf("%v came back as %v, %v", address, abi.DecodeSockaddr(raw), err)
 		}
 	}
 }

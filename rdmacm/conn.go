@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -70,7 +71,7 @@ func (c *Conn) attach() error {
 	if err != nil {
 		return err
 	}
-	c.local, c.remote = fromSockaddr(route.SrcAddr), fromSockaddr(route.DstAddr)
+	c.local, c.remote = abi.DecodeSockaddr(route.SrcAddr), abi.DecodeSockaddr(route.DstAddr)
 	if c.device, err = c.hub.devices.acquire(route.IbdevIndex); err != nil {
 		return err
 	}

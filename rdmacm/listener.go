@@ -113,7 +113,7 @@ func (l *Listener) open(local netip.AddrPort) (port uint16, err error) {
 		return 0, err
 	}
 	l.id = &id
-	return fromSockaddr(route.SrcAddr).Port(), nil
+	return abi.DecodeSockaddr(route.SrcAddr).Port(), nil
 }
 
 // shut destroys l.id, if there is one.

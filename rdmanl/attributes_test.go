@@ -2,6 +2,7 @@ package rdmanl
 
 import (
 	"errors"
+	"net/netip"
 	"reflect"
 	"slices"
 	"syscall"
@@ -91,7 +92,9 @@ func TestBadNameNeverReachesTheKernel(t *testing.T) {
 func FuzzAttributes(f *testing.F) {
 	f.Add(counterSetReply)
 	f.Add(infiniBandPortReply)
-	address := append([]byte{familyIPv6, 0}, make([]byte, socketAddressSize-2)...)
+	loopback := abi.EncodeSockaddr(netip.MustParseAddrPort("[::1]:7"), 0)
+	address := make([]byte, socketAddressSize)
+	copy(address, loopback[:])
 	f.Add(attribute(cmIDs.table, attribute(cmIDs.entry, attribute(abi.RDMA_NLDEV_ATTR_RES_SRC_ADDR, address))))
 	f.Add(attribute(srqs.table, attribute(srqs.entry, attribute(qps.table, attribute(qps.entry, u32(abi.RDMA_NLDEV_ATTR_MAX_RANGE, 9))))))
 	f.Fuzz(func(t *testing.T, data []byte) {

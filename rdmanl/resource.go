@@ -1,7 +1,6 @@
 package rdmanl
 
 import (
-	"encoding/binary"
 	"net/netip"
 
 	"github.com/mdlayher/netlink"
@@ -245,21 +244,9 @@ var cmIDs = resource[CMID]{
 // CMIDs lists the listeners and connections on a device.
 func (c *Conn) CMIDs(device uint32) ([]CMID, error) { return cmIDs.list(c, device) }
 
-// Linux's sockaddr_storage, and where sockaddr_in and sockaddr_in6 keep things.
-const (
-	socketAddressSize      = 128
-	familyIPv4, familyIPv6 = 2, 10
-	portAt, ipv4At, ipv6At = 2, 4, 8
-)
+// socketAddressSize is that of Linux's sockaddr_storage.
+const socketAddressSize = 128
 
 func (a attributes) socketAddress(kind uint16) netip.AddrPort {
-	data := a.sized(kind, socketAddressSize)
-	port := binary.BigEndian.Uint16(data[portAt:])
-	switch binary.NativeEndian.Uint16(data) {
-	case familyIPv4:
-		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(data[ipv4At:])), port)
-	case familyIPv6:
-		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(data[ipv6At:])), port)
-	}
-	return netip.AddrPort{}
+	return abi.DecodeSockaddr(abi.Sockaddr(a.sized(kind, socketAddressSize)))
 }

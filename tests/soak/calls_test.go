@@ -17,7 +17,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
 	"github.com/verbena-rdma/verbena/internal/sim"
-	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
@@ -90,9 +90,7 @@ func (c *caller) call(ctx context.Context, n int) error {
 // TestCalls has two clients that keep their connections, so that slow growth
 // would show, and one that loses its own in every round.
 func TestCalls(t *testing.T) {
-	kernel := sim.New(nil)
-	t.Cleanup(sys.Use(kernel))
-	closeLater(t, kernel.Close)
+	kernel, _ := simtest.Use(t, nil)
 	handler := pingprog.NewHandler()
 	closeLater(t, handler.Close)
 	server, err := rpcrdma.Listen(t.Context(), "192.0.2.1", handler, nil)

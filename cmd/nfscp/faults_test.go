@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -108,6 +109,39 @@ func TestAFailedDownloadLeavesTheOldFile(t *testing.T) {
 	s := newStage(t, server, files{"file": "old"})
 	s.fails("@/file: input/output error on the server", "@/file", "file")
 	s.wantLocal(files{"file": "old"})
+}
+
+// The files of a directory that is removed are stale, rather than missing.
+func TestATreeGoesOnPastWhatHasVanished(t *testing.T) {
+	const stale = 70
+	server := nfstest.New(nfstest.Dir(nfstest.File("data").Named("a"), nfstest.File("data").Named("b")).Named("tree"))
+	onFirst(server, nfstest.Read, func() uint32 { return stale })
+	newStage(t, server, nil).fails("(NFS4ERR_STALE)\nnfscp: 1 of the entries", "-r", "@/tree", ".")
+}
+
+func TestAFileThatShrinksIsCopiedToItsNewEnd(t *testing.T) {
+	file := nfstest.File(large)
+	server := nfstest.New(file.Named("file"))
+	onFirst(server, nfstest.Open, func() uint32 {
+		server.Locked(func() { file.Data = file.Data[:50001] })
+		return 0
+	})
+	s := newStage(t, server, nil)
+	s.succeeds("@/file", ".")
+	s.wantLocal(files{"file": large[:50001]})
+}
+
+func TestAClosedOutputIsAnErrorAndEndsTheSession(t *testing.T) {
+	s := newStage(t, nfstest.New(nfstest.File(large).Named("file")), nil)
+	r, w, err := os.Pipe()
+	s.check(errors.Join(err, r.Close()))
+	defer w.Close()
+	cmd := newCommand()
+	cmd.SetArgs([]string{"--tcp", "--reserved-port=false", s.url + "/file", "-"})
+	cmd.SetOut(w)
+	if err := cmd.ExecuteContext(s.ctx); err == nil || err.Error() != "standard output: broken pipe" || s.server.Held() != 0 {
+		t.Errorf("got %v, with %d things left on the server", err, s.server.Held())
+	}
 }
 
 func TestARestartBeforeTheCommit(t *testing.T) {

@@ -151,7 +151,7 @@ func (w *walk) note(err error) {
 	case w.ctx.Err() != nil:
 		w.reportLeftover(err)
 	case errors.As(err, new(skipError)), errors.Is(err, fs.ErrPermission), errors.Is(err, fs.ErrNotExist),
-		errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, syscall.EINVAL):
+		errors.Is(err, syscall.ESTALE), errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, syscall.EINVAL):
 		w.problems.Add(1)
 		w.Observer.Problem(err)
 	default:

@@ -59,13 +59,14 @@ func TestIdleArenasGiveWayToAnExposure(t *testing.T) {
 func TestAShareIsKeptForServers(t *testing.T) {
 	_, d := simtest.Use(t, limited)
 	r := newRig(t, d, frwr.PoolConfig{})
-	server := newDomain(t, openDevice(t, d), &frwr.DomainConfig{Server: true})
+	server := newDomain(t, openDevice(t, d), &frwr.DomainConfig{Server: true}).NewHolder()
 	wantError(t, r.tryExpose(5*mebibyte), uverbs.ErrLockedMemory)
 	check(t, r.tryExpose(3*mebibyte+mebibyte/2))
 	for i, size := range []int{mebibyte, mebibyte, mebibyte, 256 << 10} {
 		// Large buffers leave room for small ones.
-		hold, held := server.Hold(r.arena.Alloc(size))
-		defer hold.Release()
+		var hold frwr.Hold
+		held := server.Hold(&hold, r.arena.Alloc(size))
+		defer server.Release(&hold)
 		if held != (i != 2) {
 			t.Fatalf("buffer %d was held: %v", i, held)
 		}
@@ -74,12 +75,13 @@ func TestAShareIsKeptForServers(t *testing.T) {
 
 func TestAServerGivesBackWhatLiesIdle(t *testing.T) {
 	kernel, d := simtest.Use(t, nil)
-	server, arena := newDomain(t, openDevice(t, d), &frwr.DomainConfig{Server: true}), frwr.NewArena()
+	server, arena := newDomain(t, openDevice(t, d), &frwr.DomainConfig{Server: true}).NewHolder(), frwr.NewArena()
 	defer arena.Close()
-	idle, _ := server.Hold(arena.Alloc(mebibyte))
-	idle.Release()
-	busy, _ := server.Hold(arena.Alloc(mebibyte))
-	defer busy.Release()
+	var idle, busy frwr.Hold
+	server.Hold(&idle, arena.Alloc(mebibyte))
+	server.Release(&idle)
+	server.Hold(&busy, arena.Alloc(mebibyte))
+	defer server.Release(&busy)
 	for deadline := time.Now().Add(30 * time.Second); kernel.Usage().MRs != 1; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d registrations are left; want the one in use", kernel.Usage().MRs)

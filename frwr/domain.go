@@ -83,21 +83,15 @@ func (d *Domain) charge(buffer []byte) int64 {
 	return sys.PinnedSize(address(buffer), len(buffer), d.pageSize)
 }
 
-// Hold makes arena memory ready for local use, and registers it if need be. It
-// never waits. It reports false for other memory, and when the budget has no
-// room.
-func (d *Domain) Hold(buffer []byte) (Hold, bool) {
+func (d *Domain) hold(buffer []byte) *registration {
 	s := findSlab(buffer)
 	if s == nil {
-		return Hold{}, false
+		return nil
 	}
-	r := d.holdRegistered(s)
-	if r == nil {
-		if r = d.register(s); r == nil {
-			return Hold{}, false
-		}
+	if r := d.holdRegistered(s); r != nil {
+		return r
 	}
-	return Hold{sge(buffer, r.lkey), r}, true
+	return d.register(s)
 }
 
 func (d *Domain) holdRegistered(s *slab) *registration {

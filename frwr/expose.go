@@ -46,7 +46,8 @@ func (p *Pool) Expose(regions []*Region, buffers ...Buffer) ([]*Region, error) {
 
 // gather finds a region for each buffer, and adds up what is left to pin.
 func (p *Pool) gather(regions []*Region, buffers []Buffer) (_ []*Region, charge int64, _ error) {
-	for _, b := range buffers {
+	for i := range buffers {
+		b := &buffers[i]
 		if len(b.Data) == 0 || len(b.Data) > maxExposure {
 			return regions, 0, fmt.Errorf("frwr: cannot expose %d bytes: a key opens 1 to %d", len(b.Data), maxExposure)
 		}
@@ -58,12 +59,8 @@ func (p *Pool) gather(regions []*Region, buffers []Buffer) (_ []*Region, charge 
 			return regions, 0, err
 		}
 		regions = append(regions, r)
-		held := false
-		if p.strategy == Windows {
-			r.hold, held = p.domain.Hold(b.Data)
-		}
-		if held {
-			r.bind.Range, r.charge = r.hold.SGE, 0
+		if p.strategy == Windows && p.holder.Hold(&r.hold, b.Data) {
+			r.bind.Range, r.charge = sge(b.Data, r.hold.SGE.LKey), 0
 		} else {
 			r.charge = p.domain.charge(b.Data)
 			charge += r.charge

@@ -35,6 +35,7 @@ type PoolConfig struct {
 // pair to [Pool.Complete].
 type Pool struct {
 	domain   *Domain
+	holder   *Holder
 	qp       *uverbs.QP
 	strategy Strategy
 	claim    claim
@@ -65,7 +66,7 @@ func NewPool(domain *Domain, qp *uverbs.QP, config *PoolConfig) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Pool{domain: domain, qp: qp, strategy: strategy, claim: claim{wake: config.Ready}}, nil
+	return &Pool{domain: domain, holder: domain.NewHolder(), qp: qp, strategy: strategy, claim: claim{wake: config.Ready}}, nil
 }
 
 // Strategy returns Windows or PerCall.

@@ -62,7 +62,7 @@ func nextKey(key uint32) uint32 { return key>>keyByteBits<<keyByteBits | uint32(
 
 // unpin lets go of the memory behind a region whose window is not bound.
 func (r *Region) unpin() error {
-	r.hold.Release()
+	r.pool.holder.Release(&r.hold)
 	if r.mr == nil {
 		return nil
 	}

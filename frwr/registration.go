@@ -16,8 +16,9 @@ type registration struct {
 	charge int64
 	// holds counts the users, and one more while the slab lists it. The last
 	// to let go ends the registration.
-	holds atomic.Int32
-	used  atomic.Bool // since the last sweep
+	holds   atomic.Int32
+	used    atomic.Bool // since the last sweep
+	retired atomic.Bool // the slab does not list it
 }
 
 // tryList gives a new registration its first user, and keeps it for later ones
@@ -33,6 +34,7 @@ func (r *registration) tryList() {
 		insert(&r.slab.registrations, 0, r)
 		r.domain.pinned.Add(r.charge)
 	}
+	r.retired.Store(r.slab.dropped)
 }
 
 func (r *registration) tryHold() bool {
@@ -42,11 +44,15 @@ func (r *registration) tryHold() bool {
 			return false
 		}
 		if r.holds.CompareAndSwap(holds, holds+1) {
-			if !r.used.Load() {
-				r.used.Store(true)
-			}
+			r.markUsed()
 			return true
 		}
+	}
+}
+
+func (r *registration) markUsed() {
+	if !r.used.Load() {
+		r.used.Store(true)
 	}
 }
 
@@ -66,28 +72,13 @@ func (r *registration) retire() {
 	catalog.mu.Lock()
 	_, listed := r.domain.standing[r]
 	if listed {
+		r.retired.Store(true)
 		delete(r.domain.standing, r)
 		remove(&r.slab.registrations, r)
 		r.domain.pinned.Add(-r.charge)
 	}
 	catalog.mu.Unlock()
 	if listed {
-		r.release()
-	}
-}
-
-// Hold keeps a piece of arena memory registered for local use, as the source of
-// a send or write or the target of a read. The zero value holds nothing.
-type Hold struct {
-	// SGE names the memory.
-	SGE          uverbs.SGE
-	registration *registration
-}
-
-// Release ends the hold, once every request that uses it has completed.
-func (h *Hold) Release() {
-	if r := h.registration; r != nil {
-		*h = Hold{}
 		r.release()
 	}
 }

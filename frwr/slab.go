@@ -64,13 +64,15 @@ func slabsUpTo(slabs []*slab, at uintptr) int {
 func findSlab(buffer []byte) *slab {
 	slabs, at := load(&catalog.slabs), address(buffer)
 	n := slabsUpTo(slabs, at)
-	if n == 0 || len(buffer) == 0 {
+	if n == 0 || !slabs[n-1].contains(buffer) {
 		return nil
 	}
-	if s := slabs[n-1]; at+uintptr(len(buffer)) <= s.base+uintptr(len(s.memory)) {
-		return s
-	}
-	return nil
+	return slabs[n-1]
+}
+
+func (s *slab) contains(buffer []byte) bool {
+	at := address(buffer)
+	return len(buffer) > 0 && at >= s.base && at+uintptr(len(buffer)) <= s.base+uintptr(len(s.memory))
 }
 
 func newSlab(set *slabSet, c *class, blockSize, count int) *slab {

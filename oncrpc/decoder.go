@@ -18,7 +18,7 @@ type Decoder struct {
 }
 
 // Reset makes d read xdr.
-func (d *Decoder) Reset(xdr []byte) { *d = Decoder{rest: xdr} }
+func (d *Decoder) Reset(xdr []byte) { d.rest, d.err, d.buffers, d.placed = xdr, nil, nil, nil }
 
 // Err returns the first failure. It matches [ErrBadXDR].
 func (d *Decoder) Err() error { return d.err }

@@ -58,6 +58,23 @@ type Request struct {
 // call. r then shares the message's memory. [Serve] answers a header that is
 // malformed. It is for transports.
 func (r *Request) Parse(message []byte) {
+	// A well-formed header with AUTH_NONE twice, which is four zero words.
+	if len(message) < plainCallHeader || binary.BigEndian.Uint32(message[2*unit:]) != rpcVersion ||
+		binary.BigEndian.Uint64(message[fixedCallHeader:])|binary.BigEndian.Uint64(message[fixedCallHeader+2*unit:]) != 0 {
+		r.parseAny(message)
+		return
+	}
+	r.setNumbers((*[fixedCallHeader]byte)(message))
+	r.Credential, r.Verifier, r.refusal = Auth{}, Auth{}, nil
+	r.Args.Reset(message[plainCallHeader:])
+}
+
+func (r *Request) setNumbers(fixed *[fixedCallHeader]byte) {
+	r.XID, r.Program = binary.BigEndian.Uint32(fixed[:]), binary.BigEndian.Uint32(fixed[3*unit:])
+	r.Version, r.Procedure = binary.BigEndian.Uint32(fixed[4*unit:]), binary.BigEndian.Uint32(fixed[5*unit:])
+}
+
+func (r *Request) parseAny(message []byte) {
 	var fixed [fixedCallHeader]byte
 	r.refusal = nil
 	if len(message) >= len(fixed) {
@@ -66,9 +83,7 @@ func (r *Request) Parse(message []byte) {
 		copy(fixed[:], message)
 		message, r.refusal = nil, ErrGarbageArgs
 	}
-	word := func(i int) uint32 { return binary.BigEndian.Uint32(fixed[i*unit:]) }
-	r.XID, r.Program, r.Version, r.Procedure = word(0), word(3), word(4), word(5)
-	if word(2) != rpcVersion {
+	if r.setNumbers(&fixed); binary.BigEndian.Uint32(fixed[2*unit:]) != rpcVersion {
 		r.refusal = ErrRPCVersion
 	}
 	d := &r.Args

@@ -39,7 +39,6 @@ type chunks struct {
 	lent          bool // some of it is the caller's own memory
 	keys          int  // those not dead yet
 
-	regions   []*frwr.Region
 	placed    []int // bytes that the server put in each of writes
 	longReply int   // and in the reply
 }
@@ -52,10 +51,11 @@ func (k *chunks) free(scratch *frwr.Arena) {
 			// The arena's own buffer, freed once.
 			_ = scratch.Free(k.offers[i].memory)
 		}
+		// A region leads to all the buffers of its connection, which may end.
+		o := &k.offers[i]
+		o.memory, o.original, o.region, o.scratch, o.segment = nil, nil, nil, false, wire.Segment{}
 	}
-	clear(k.offers)
-	// A region leads to all the buffers of its connection, which may end.
-	clear(k.regions[:cap(k.regions)])
+	k.offers = k.offers[:0]
 	k.lent, k.keys, k.placed, k.longReply = false, 0, k.placed[:0], 0
 }
 
@@ -89,7 +89,9 @@ func (k *chunks) checkReply(h *wire.Header) (placed []int, err error) {
 // only when their keys are dead (RFC 8166, section 4.4.1).
 func (k *chunks) collect(call *oncrpc.Call, xid uint32) error {
 	for i, n := range k.placed {
-		copy(k.writes[i].original, k.writes[i].memory[:n])
+		if o := &k.writes[i]; o.scratch {
+			copy(o.original, o.memory[:n])
+		}
 	}
 	if k.longReply == 0 {
 		return nil
@@ -103,27 +105,30 @@ func (k *chunks) collect(call *oncrpc.Call, xid uint32) error {
 }
 
 // expose makes a key for each of a request's offers.
-func (c *conn) expose(r *request) (err error) {
+func (c *conn) expose(r *request) error {
 	k := r.chunks
 	buffers := c.exposing[:0]
 	for i := range k.offers {
 		if o := &k.offers[i]; len(o.memory) > 0 {
-			buffers = append(buffers, frwr.Buffer{Data: o.memory, Access: o.access})
+			b := extend(&buffers)
+			b.Data, b.Access = o.memory, o.access
 		}
 	}
-	k.regions, err = c.pool.Expose(k.regions[:0], buffers...)
-	clear(buffers)
-	if c.exposing = buffers; err != nil {
+	regions, err := c.pool.Expose(c.exposed[:0], buffers...)
+	for i := range buffers {
+		buffers[i].Data = nil
+	}
+	if c.exposing, c.exposed = buffers, regions; err != nil {
 		return err
 	}
 	kind := Registered
 	if c.pool.Strategy() == frwr.Windows {
 		kind = Bound
-		c.send.quiet += len(k.regions)
+		c.send.quiet += len(regions)
 	}
 	for i := range k.offers {
 		if o := &k.offers[i]; len(o.memory) > 0 {
-			o.region = k.regions[k.keys]
+			o.region = regions[k.keys]
 			k.keys++
 			o.region.Tag = r
 			o.segment = wire.Segment{Key: o.region.Key(), Len: uint32(len(o.memory)), Offset: o.region.Addr()}

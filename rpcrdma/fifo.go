@@ -64,6 +64,20 @@ func withdraw[T comparable](q *fifo[T], item T) {
 	}
 }
 
+// extend lengthens a list by one item, which holds what it held before, for the
+// caller to fill. Appending a whole one would build it on the stack first, and
+// stall the processor on the copy.
+func extend[T any](list *[]T) *T {
+	n := len(*list)
+	if n < cap(*list) {
+		*list = (*list)[:n+1]
+	} else {
+		var zero T
+		*list = append(*list, zero)
+	}
+	return &(*list)[n]
+}
+
 // spares keeps objects for reuse, the warmest first.
 type spares[T any] []*T
 

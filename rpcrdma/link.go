@@ -17,6 +17,7 @@ import (
 type link struct {
 	cm     *rdmacm.Conn
 	domain *frwr.Domain
+	holder *frwr.Holder
 	cq     *uverbs.CQ
 	qp     *uverbs.QP
 	pool   *frwr.Pool // nil on a server, which hands out no keys
@@ -42,7 +43,7 @@ type linkConfig struct {
 // open makes the queues and posts the first receives. After an error too, the
 // link must be closed.
 func (l *link) open(config linkConfig) (err error) {
-	l.maxSlots = config.maxSlots
+	l.maxSlots, l.holder = config.maxSlots, l.domain.NewHolder()
 	// A failure flushes every request, and a device may round the send queue up.
 	l.cq, err = l.cm.Device().CreateCQ(uverbs.CQConfig{
 		Depth: 2*sendDepth + config.maxSlots, Polling: config.polling, Locker: config.lock,

@@ -101,8 +101,8 @@ func (c *conn) marshalChunks(r *request, space []byte) ([]byte, error) {
 	h := &c.outgoing
 	h.ClearChunks()
 	h.XID, h.Version, h.Credits, h.Type = r.xid, wire.Version, c.asked, wire.Message
-	for _, offer := range k.writes {
-		chunk := h.AddWrite()
+	for i := range k.writes {
+		offer, chunk := &k.writes[i], h.AddWrite()
 		*chunk = append(*chunk, offer.segment)
 		c.note(WriteChunk, r.xid, 0, len(offer.memory), nil)
 	}
@@ -114,7 +114,8 @@ func (c *conn) marshalChunks(r *request, space []byte) ([]byte, error) {
 		c.gather(r, f)
 		return h.Append(space), nil
 	}
-	for _, offer := range k.reads {
+	for i := range k.reads {
+		offer := &k.reads[i]
 		position := uint32(call.HeaderLen() + f.offset(&call.Args, offer.item))
 		h.Reads = append(h.Reads, wire.ReadSegment{Position: position, Segment: offer.segment})
 		copy(offer.bounce(), offer.original)
@@ -125,7 +126,6 @@ func (c *conn) marshalChunks(r *request, space []byte) ([]byte, error) {
 
 // plan lists the memory that the form needs open.
 func (c *conn) plan(k *chunks, call *oncrpc.Call, f form) {
-	k.offers = k.offers[:0]
 	if f.long {
 		c.offerScratch(k, call.HeaderLen()+f.len(&call.Args), uverbs.RemoteRead)
 	}
@@ -148,8 +148,9 @@ func (c *conn) plan(k *chunks, call *oncrpc.Call, f form) {
 }
 
 func (c *conn) offerScratch(k *chunks, n int, access uverbs.Access) *offer {
-	k.offers = append(k.offers, offer{memory: c.scratch.Alloc(n), scratch: true, access: access})
-	return &k.offers[len(k.offers)-1]
+	o := extend(&k.offers)
+	o.memory, o.scratch, o.access = c.scratch.Alloc(n), true, access
+	return o
 }
 
 func (c *conn) offerBuffer(k *chunks, buffer []byte, access uverbs.Access) *offer {
@@ -159,8 +160,9 @@ func (c *conn) offerBuffer(k *chunks, buffer []byte, access uverbs.Access) *offe
 		return o
 	}
 	k.lent = k.lent || len(buffer) > 0
-	k.offers = append(k.offers, offer{memory: buffer, access: access})
-	return &k.offers[len(k.offers)-1]
+	o := extend(&k.offers)
+	o.memory, o.access = buffer, access
+	return o
 }
 
 // gather fills the scratch buffer of a long call, and lists its pieces and the

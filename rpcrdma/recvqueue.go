@@ -44,7 +44,8 @@ func (q *recvQueue) repost(s *slot) {
 	s.id = (s.id+1<<slotIndexBits)&(receiveID-1) | receiveID
 	s.posted = true
 	q.posted++
-	q.batch = append(q.batch, uverbs.RecvWR{ID: s.id, SGEs: s.sges[:]})
+	request := extend(&q.batch)
+	request.ID, request.SGEs = s.id, s.sges[:]
 }
 
 // take returns the slot of a completion, or nil if the completion is a repeat:

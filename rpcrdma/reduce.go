@@ -56,5 +56,8 @@ func (r reduction) append(dst []byte, e *oncrpc.Encoder) []byte {
 			dst = append(dst, oncrpc.Padding(len(item.Data))...)
 		}
 	}
+	if done == len(xdr) {
+		return dst
+	}
 	return append(dst, xdr[done:]...)
 }

@@ -74,7 +74,8 @@ func (x *exchange) fill(chunk wire.Chunk, data []byte) error {
 	for i := range chunk {
 		s := &chunk[i]
 		if s.Len = uint32(min(int64(s.Len), int64(len(data)))); s.Len > 0 {
-			x.moves = append(x.moves, move{data[:s.Len], s.Key, s.Offset})
+			m := extend(&x.moves)
+			m.local, m.key, m.offset = data[:s.Len], s.Key, s.Offset
 			data = data[s.Len:]
 		}
 	}

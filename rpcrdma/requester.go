@@ -46,6 +46,7 @@ type requester struct {
 	keeper
 	outgoing wire.Header
 	exposing []frwr.Buffer
+	exposed  []*frwr.Region
 }
 
 func (c *conn) initRequester() {

@@ -84,7 +84,7 @@ func (c *conn) accept(s *slot, payload []byte, refusal error) {
 		c.start(x)
 		return
 	}
-	x.header, *h = *h, x.header
+	x.header.Take(h)
 	switch {
 	case refusal != nil:
 	case c.server == nil:
@@ -143,11 +143,15 @@ func (c *conn) release(x *exchange) {
 			// The arena's own buffer, freed once.
 			_ = c.server.arena.Free(buffer)
 		}
+		for i := range x.moves {
+			x.moves[i].local = nil
+		}
 		clear(x.buffers)
-		clear(x.moves)
 		x.buffers, x.moves, x.moved, x.message = x.buffers[:0], x.moves[:0], 0, nil
 		x.header.ClearChunks()
-		x.request = oncrpc.Request{Peer: x.request.Peer}
+		// These lead into the buffers.
+		x.request.Credential.Body, x.request.Verifier.Body = nil, nil
+		x.request.Args.Reset(nil)
 		x.reply.Reset()
 	}
 	if x.relayed {

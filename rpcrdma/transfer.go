@@ -59,9 +59,8 @@ func (c *conn) addMoves(x *exchange, op uverbs.Opcode) bool {
 // addPiece adds a request for the first n bytes of local, or returns nil for now.
 func (c *conn) addPiece(op uverbs.Opcode, local []byte, lastMove bool) (request *uverbs.SendWR, n int) {
 	t := c.inTransfer.next()
-	var held bool
 	piece := local[:min(len(local), maxDirect)]
-	if t.hold, held = c.domain.Hold(piece); held {
+	if c.holder.Hold(&t.hold, piece) {
 		// A write ends with its reply, which is signaled.
 		request = c.send.addMemory(op, t.hold.SGE, op == uverbs.OpRead && lastMove)
 	} else if len(local) > ringPiece && c.stagingBuffers == maxStagingBuffers {
@@ -90,8 +89,8 @@ func (c *conn) stage(t *transfer, n int) []byte {
 	if n > ringPiece {
 		buffer := c.server.arena.Alloc(stagingSize)
 		through := buffer[:min(n, stagingSize)]
-		if hold, held := c.domain.Hold(through); held {
-			t.hold, t.staging = hold, buffer
+		if c.holder.Hold(&t.hold, through) {
+			t.staging = buffer
 			c.stagingBuffers++
 			return through
 		}
@@ -146,7 +145,7 @@ func (c *conn) endTransfers() {
 func (c *conn) endTransfer() (*exchange, bool) {
 	t := c.inTransfer.at(c.inTransfer.head)
 	last, replied := t.last, t.replied
-	t.hold.Release()
+	c.holder.Release(&t.hold)
 	if t.staging != nil {
 		c.stagingBuffers--
 		_ = c.server.arena.Free(t.staging)

@@ -112,6 +112,15 @@ func (h *Header) ClearChunks() {
 	h.Reads, h.Writes, h.Reply, h.HasReply = h.Reads[:0], h.Writes[:0], h.Reply[:0], false
 }
 
+// Take makes h the call's header that from is, and leaves from the old memory of
+// h's lists.
+func (h *Header) Take(from *Header) {
+	h.XID, h.Version, h.Credits, h.Type, h.HasReply = from.XID, from.Version, from.Credits, from.Type, from.HasReply
+	h.Reads, from.Reads = from.Reads, h.Reads
+	h.Writes, from.Writes = from.Writes, h.Writes
+	h.Reply, from.Reply = from.Reply, h.Reply
+}
+
 // AddWrite appends an empty Write chunk and returns it.
 func (h *Header) AddWrite() *Chunk {
 	n := len(h.Writes)

@@ -23,10 +23,27 @@ func (h *Header) Parse(message []byte) (payload []byte, err error) {
 		return nil, ErrType
 	case binary.BigEndian.Uint64(message[FixedLen:])|uint64(binary.BigEndian.Uint32(message[FixedLen+2*word:])) == absent:
 		return message[MinLen:], nil
+	case isOneWrite(p.rest):
+		chunk := h.AddWrite()
+		*chunk = append(*chunk, segmentAt(p.rest[3*word:]))
+		return p.rest[oneWriteLen:], nil
 	default:
 		h.parseLists(&p)
 	}
 	return p.rest, p.err
+}
+
+// oneWriteLen is the size of lists that hold only a Write chunk of one segment,
+// as those of nearly every READ and its reply do.
+const oneWriteLen = 3*word + WriteLen
+
+func isOneWrite(lists []byte) bool {
+	return len(lists) >= oneWriteLen && binary.BigEndian.Uint64(lists) == absent<<32|present &&
+		binary.BigEndian.Uint32(lists[2*word:]) == 1 && binary.BigEndian.Uint64(lists[3*word+SegmentLen:]) == absent
+}
+
+func segmentAt(b []byte) Segment {
+	return Segment{binary.BigEndian.Uint32(b), binary.BigEndian.Uint32(b[word:]), binary.BigEndian.Uint64(b[2*word:])}
 }
 
 func (h *Header) parseError(p *parser) {
@@ -94,9 +111,9 @@ func (p *parser) segment() Segment {
 		p.fail(ErrMalformed)
 		return Segment{}
 	}
-	b := p.rest[:SegmentLen]
+	s := segmentAt(p.rest)
 	p.rest = p.rest[SegmentLen:]
-	return Segment{binary.BigEndian.Uint32(b), binary.BigEndian.Uint32(b[word:]), binary.BigEndian.Uint64(b[2*word:])}
+	return s
 }
 
 func (p *parser) chunk(chunk *Chunk) {

@@ -70,8 +70,13 @@ func startRpcpingServer() (*daemon, error) {
 
 // rpcping measures one key of rpcping's report.
 func rpcping(key, format string, args ...any) measurement {
+	return rpcpingWith("", key, format, args...)
+}
+
+// rpcpingWith adds NAME=VALUE to the environment.
+func rpcpingWith(setting, key, format string, args ...any) measurement {
 	return func() (float64, error) {
-		printed, err := output(programs.rpcping, "--json "+format, args...)
+		printed, err := output("env", "%s %s --json %s", setting, programs.rpcping, fmt.Sprintf(format, args...))
 		if err != nil {
 			return 0, err
 		}

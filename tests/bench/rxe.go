@@ -39,7 +39,8 @@ func runRXE(compare func(comparison) error) error {
 		comparison{name: "rpcping to nfsd", unit: "µs", ours: null("p50_us", nfsd), peers: []peer{
 			{"C client, spinning", baseline("p50_us", nfsd, "spin"), 1 / 1.1}}},
 		comparison{name: "rpcping to nfsd, p99", unit: "µs", ours: null("p99_us", nfsd), peers: []peer{
-			{"C client, sleeping", baseline("p99_us", nfsd, "sleep"), 1 / 1.5}}})
+			{"C client, sleeping", baseline("p99_us", nfsd, "sleep"), 1 / 1.5},
+			{"asyncpreemptoff=1", rpcpingWith("GODEBUG=asyncpreemptoff=1", "p99_us", "%s -c %d", nfsd, roundTrips), 0}}})
 	// The server writes what the client reads, and reads what it writes.
 	for _, ops := range [][2]string{{"read", "write"}, {"write", "read"}} {
 		raw := verbsTest{ops[1], "bw", 1 << 20, 8, 64}

@@ -84,7 +84,7 @@ func createCQ(c *command) (err error) {
 	case len(c.out(abi.UVERBS_ATTR_UHW_OUT)) < int(unsafe.Sizeof(queue.num)):
 		return syscall.EFAULT
 	}
-	if queue.queueMemory, err = ctx.pinQueue(driver.BufAddr, int(queue.entries)*queue.stride, driver.DbAddr); err != nil {
+	if queue.queueMemory, err = ctx.pinQueue(driver.BufAddr, int(queue.entries)*queue.stride, driver.DbAddr, 2); err != nil {
 		return err
 	}
 	queue.num = k.nextNumber()

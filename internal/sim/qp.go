@@ -131,7 +131,7 @@ func createQP(c *command) (err error) {
 		return syscall.EINVAL
 	}
 	receiveSize := q.rq.entries * q.rq.stride
-	if q.queueMemory, err = ctx.pinQueue(driver.BufAddr, receiveSize+int(q.sq.blocks)*blockSize, driver.DbAddr); err != nil {
+	if q.queueMemory, err = ctx.pinQueue(driver.BufAddr, receiveSize+int(q.sq.blocks)*blockSize, driver.DbAddr, 2); err != nil {
 		return err
 	}
 	q.rq.ring, q.rq.record, q.sq.ring = q.ring.bytes[:receiveSize], q.record.bytes, q.ring.bytes[receiveSize:]

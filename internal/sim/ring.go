@@ -1,6 +1,9 @@
 package sim
 
-import "syscall"
+import (
+	"slices"
+	"syscall"
+)
 
 // queueMemory is what a queue has pinned: its ring, and its doorbell record.
 type queueMemory struct {
@@ -19,7 +22,8 @@ type recordPage struct {
 	lines map[uint64]int // records, by cache line
 }
 
-func (ctx *context) pinQueue(ringAddress uint64, size int, recordAddress uint64) (m queueMemory, err error) {
+// pinQueue pins a ring, and a record of which the queue uses recordWords.
+func (ctx *context) pinQueue(ringAddress uint64, size int, recordAddress uint64, recordWords int) (m queueMemory, err error) {
 	k := ctx.kernel
 	if ringAddress%blockSize != 0 || recordAddress%recordSize != 0 {
 		return m, syscall.EINVAL
@@ -29,7 +33,7 @@ func (ctx *context) pinQueue(ringAddress uint64, size int, recordAddress uint64)
 			return m, err
 		}
 	}
-	if m.record, err = ctx.pinRecord(recordAddress); err != nil {
+	if m.record, err = ctx.pinRecord(recordAddress, recordWords); err != nil {
 		k.unpin(&m.ring)
 		return m, err
 	}
@@ -42,7 +46,7 @@ func (ctx *context) pinQueue(ringAddress uint64, size int, recordAddress uint64)
 	return m, nil
 }
 
-func (ctx *context) pinRecord(address uint64) (record, error) {
+func (ctx *context) pinRecord(address uint64, words int) (record, error) {
 	k := ctx.kernel
 	pageSize := uint64(k.config.PageSize)
 	page := ctx.recordPages[address/pageSize]
@@ -58,7 +62,7 @@ func (ctx *context) pinRecord(address uint64) (record, error) {
 		k.violate(BadPlacement, 0, "the record at %#x shares its cache line", address)
 	}
 	r := record{page.pin.bytes[address%pageSize:][:recordSize], page}
-	if [recordSize]byte(r.bytes) != [recordSize]byte{} {
+	if slices.Max(r.bytes[:4*words]) != 0 {
 		k.violate(BadPlacement, 0, "the record at %#x starts as % x", address, r.bytes)
 	}
 	return r, nil

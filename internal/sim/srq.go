@@ -76,7 +76,7 @@ func createSRQ(c *command) (err error) {
 		return syscall.EFAULT
 	}
 	s.entries, s.stride = ceilPowerOfTwo(int(depth)+1), ceilPowerOfTwo(int(max(s.sges, 1)+1)*segmentSize)
-	if s.memory, err = c.ctx.pinQueue(driver.BufAddr, s.entries*s.stride, driver.DbAddr); err != nil {
+	if s.memory, err = c.ctx.pinQueue(driver.BufAddr, s.entries*s.stride, driver.DbAddr, 1); err != nil {
 		return err
 	}
 	s.ring, s.record, s.num = s.memory.ring.bytes, s.memory.record.bytes, c.ctx.kernel.nextNumber()

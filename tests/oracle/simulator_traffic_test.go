@@ -35,12 +35,7 @@ func (x *traffic) unreliable() {
 }
 
 func (x *traffic) shared() {
-	// libmlx5 clears only the one word that an SRQ's record has, and the
-	// simulator wants two clear. The SRQ inherits this queue pair's record.
-	_, _, err := x.library.CreateQP(receiver, oracle.QPSpec{Sizes: oracle.Sizes{SendDepth: 1, SendSGEs: 1}})
-	must(x.T, err)
-	must(x.T, x.library.DestroyQP(receiver))
-	_, err = x.library.CreateSRQ(uverbs.SRQConfig{Depth: 3, SGEs: 3})
+	_, err := x.library.CreateSRQ(uverbs.SRQConfig{Depth: 3, SGEs: 3})
 	must(x.T, err)
 	x.connect(uverbs.RC, true)
 	x.sendsAndWrites(oracle.SharedQueue)

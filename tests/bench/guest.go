@@ -53,14 +53,14 @@ func prepareGuest() error {
 		}
 	}
 	_, source, _, _ := runtime.Caller(0)
+	tests := filepath.Join(source, "../..")
 	for path, program := range map[*string]guest.Program{
-		&programs.rpcping:   {Package: "../../cmd/rpcping"},
-		&programs.nfscp:     {Package: "../../cmd/nfscp"},
-		&programs.verbsperf: {Package: "./verbsperf"},
-		&programs.baseline:  {C: []string{"-O2", "../peers/rpc-baseline.c", "-lrdmacm", "-libverbs"}},
+		&programs.rpcping:   {Dir: filepath.Dir(tests), Package: "./cmd/rpcping"},
+		&programs.nfscp:     {Dir: filepath.Dir(tests), Package: "./cmd/nfscp"},
+		&programs.verbsperf: {Dir: tests, Package: "./bench/verbsperf"},
+		&programs.baseline:  {Dir: tests, C: []string{"-O2", "peers/rpc-baseline.c", "-lrdmacm", "-libverbs"}},
 	} {
 		var err error
-		program.Dir = filepath.Dir(source)
 		if *path, err = program.Fetch(ctx); err != nil {
 			return err
 		}

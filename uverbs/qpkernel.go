@@ -38,7 +38,7 @@ func (k *qpKernel) ring() error {
 		Response: address(abi.Bytes(&b.response)), QpHandle: k.handle, WqeSize: uint32(unsafe.Sizeof(abi.IbUverbsSendWr{})),
 	}
 	if !b.writeRefused {
-		if err := k.device.file.Write(abi.Bytes(&b.command)); err == nil || !errors.Is(err, syscall.EACCES) {
+		if err := k.device.file.WriteBrief(abi.Bytes(&b.command)); err == nil || !errors.Is(err, syscall.EACCES) {
 			return err
 		}
 		b.writeRefused = true

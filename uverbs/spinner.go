@@ -32,13 +32,15 @@ type pace struct {
 	// share is the time between yields to other goroutines. A yield wakes an
 	// idle thread, which costs more than a card's round trip.
 	share time.Duration
-	// yieldThread is for a device whose work needs our CPU.
-	yieldThread bool
+	// relent, for a device whose work needs our CPU, is the time between yields
+	// to other threads. The kernel's workers mostly take the CPU by themselves, and
+	// a yield during a short round trip makes it a third longer.
+	relent time.Duration
 }
 
 var (
 	cardPace     = pace{least: 20 * time.Microsecond, most: 200 * time.Microsecond, share: 10 * time.Microsecond}
-	softwarePace = pace{least: 100 * time.Microsecond, most: 2 * time.Millisecond, share: 250 * time.Microsecond, yieldThread: true}
+	softwarePace = pace{least: 500 * time.Microsecond, most: 2 * time.Millisecond, share: time.Millisecond, relent: 200 * time.Microsecond}
 )
 
 const (
@@ -50,6 +52,8 @@ const (
 	// spinning: 1, 2, 4 and so on between tries, up to 1<<mostSkipsLog2.
 	freeMisses    = 3
 	mostSkipsLog2 = 6
+	// Reading the clock costs several empty polls, and a completion waits meanwhile.
+	pollsPerReading = 32
 )
 
 // spinner decides when a wait stops spinning.
@@ -62,10 +66,11 @@ type spinner struct {
 	skips      int
 
 	// The present wait. Its times count from start.
-	start            time.Duration
-	budget           time.Duration
-	elapsed, yielded time.Duration
-	missed, counted  bool
+	start                      time.Duration
+	budget                     time.Duration
+	elapsed, yielded, relented time.Duration
+	polls                      uint
+	missed, counted            bool
 }
 
 var (
@@ -83,7 +88,7 @@ func newSpinner(d *Device, polling Polling) spinner {
 }
 
 func (s *spinner) begin() {
-	s.budget, s.elapsed, s.yielded, s.missed = 0, 0, 0, false
+	s.budget, s.elapsed, s.yielded, s.relented, s.polls, s.missed = 0, 0, 0, 0, 0, false
 	switch {
 	case s.polling == Sleep:
 		return
@@ -114,10 +119,18 @@ func (s *spinner) pause() {
 		s.counted = true
 		spinning.Add(1)
 	}
-	if s.yieldThread {
+	turn := s.turn()
+	if s.polls++; s.polls%pollsPerReading != 0 && turn != 0 {
+		return
+	}
+	s.elapsed = time.Since(epoch) - s.start
+	// Where spinners hold every processor, none is left for the kernel's workers.
+	// Where waits are long, a yield costs little.
+	if s.relent != 0 && (turn < s.share || s.typical > s.relent || s.elapsed-s.relented >= s.relent) {
+		s.relented = s.elapsed
 		sys.YieldThread()
 	}
-	if s.elapsed = time.Since(epoch) - s.start; s.elapsed-s.yielded >= s.turn() {
+	if s.elapsed-s.yielded >= turn {
 		s.yielded = s.elapsed
 		runtime.Gosched()
 	}

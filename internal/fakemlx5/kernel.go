@@ -96,6 +96,7 @@ func (k *Kernel) newFile() *file {
 
 func (f *file) Fd() int                       { return f.fd }
 func (*file) Write([]byte) error              { return errors.ErrUnsupported }
+func (*file) WriteBrief([]byte) error         { return errors.ErrUnsupported }
 func (*file) WriteWhenReadable([]byte) error  { return errors.ErrUnsupported }
 func (*file) SetReadDeadline(time.Time) error { return nil }
 

@@ -129,6 +129,7 @@ func (f *file) refuse(errno syscall.Errno) error { return f.do(func() error { re
 
 func (f *file) Ioctl(uintptr, unsafe.Pointer) error { return f.refuse(syscall.ENOTTY) }
 func (f *file) Write([]byte) error                  { return f.refuse(syscall.EINVAL) }
+func (f *file) WriteBrief([]byte) error             { return f.refuse(syscall.EINVAL) }
 func (f *file) WriteWhenReadable([]byte) error      { return f.refuse(syscall.EINVAL) }
 func (f *file) Read([]byte) (int, error)            { return 0, f.refuse(syscall.EINVAL) }
 

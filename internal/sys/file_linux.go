@@ -64,6 +64,17 @@ func (f *hostFile) Write(command []byte) error {
 	return err
 }
 
+func (f *hostFile) WriteBrief(command []byte) (err error) {
+	f.open.RLock()
+	if f.fd == closedFd {
+		err = os.ErrClosed
+	} else if _, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(f.fd), uintptr(unsafe.Pointer(&command[0])), uintptr(len(command))); errno != 0 {
+		err = errno
+	}
+	f.open.RUnlock()
+	return err
+}
+
 func (f *hostFile) WriteWhenReadable(command []byte) error {
 	var result error
 	err := f.raw.Read(func(fd uintptr) bool {

@@ -62,6 +62,10 @@ type File interface {
 	Ioctl(request uintptr, arg unsafe.Pointer) error
 	// Write issues one command that does not wait.
 	Write(command []byte) error
+	// WriteBrief is Write for a doorbell, which never sleeps. It keeps its
+	// processor: the runtime takes one that it finds in a system call, and then
+	// wakes every 20 µs to look for more.
+	WriteBrief(command []byte) error
 	// WriteWhenReadable repeats a command that fails with EAGAIN each time the
 	// file becomes readable, which is how rdma_cm hands out events.
 	WriteWhenReadable(command []byte) error

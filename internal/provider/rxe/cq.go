@@ -16,7 +16,8 @@ import (
 type completionQueue struct {
 	gate provider.Gate
 	ring
-	context *context
+	context    *context
+	lastSender *queuePair // saves most look-ups
 
 	// The queue pairs whose entries the owner is to drop before it next polls.
 	hasGone atomic.Bool
@@ -134,6 +135,6 @@ func (cq *completionQueue) dropGone() {
 		}
 	}
 	cq.consume(dropped)
-	cq.gone = cq.gone[:0]
+	cq.gone, cq.lastSender = cq.gone[:0], nil
 	cq.hasGone.Store(false)
 }

@@ -43,11 +43,14 @@ func (qp *queuePair) sendRoom() int {
 // confirm follows each success of a send queue. One that comes after a short
 // Read fails too, since it would vouch for that Read.
 func (cq *completionQueue) confirm(c *work.Completion) {
-	found, ok := cq.context.qps.Load(c.QPNum)
-	if !ok {
-		return
+	if cq.lastSender == nil || cq.lastSender.number != c.QPNum {
+		found, ok := cq.context.qps.Load(c.QPNum)
+		if !ok {
+			return
+		}
+		cq.lastSender = found.(*queuePair)
 	}
-	qp := found.(*queuePair)
+	qp := cq.lastSender
 	if qp.checkReads(); qp.reads.sound > 0 {
 		qp.reads.sound--
 	} else if qp.reads.short {

@@ -46,7 +46,7 @@ func (c *conn) begin() {
 	c.ctx, c.stop = context.WithCancelCause(c.cm.Context())
 	c.peer, c.device = c.cm.RemoteAddr(), c.cm.Device().Name()
 	c.initRequester()
-	c.startProbing()
+	c.probeTimer = stoppedTimer(c.probe)
 	c.current, c.conns = c, append(c.conns, c)
 	c.note(Connected, 0, 0, 0, nil)
 }
@@ -108,6 +108,9 @@ func (c *conn) pump() {
 		c.issueCalls()
 	}
 	c.post()
+	if !c.probing && c.waitsForPeer() && c.err == nil {
+		c.startProbing()
+	}
 	if c.cancelling > 0 || c.retired || c.graceTimer != nil || c.clogged() {
 		c.reviewCancellations()
 	}

@@ -15,23 +15,29 @@ const probeInterval = 5 * time.Second
 // however slow or busy its program is.
 type prober struct {
 	probeTimer *time.Timer
+	probing    bool   // the timer runs
 	addedSeen  uint32 // at the last tick
 }
 
+func (c *conn) waitsForPeer() bool { return c.sent > 0 || c.active > 0 }
+
 func (c *conn) startProbing() {
-	c.probeTimer = time.AfterFunc(probeInterval, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.err != nil {
-			return
-		}
-		quiet := c.send.added == c.addedSeen && c.send.done(c.send.signaled)
-		if quiet && (c.sent > 0 || c.active > 0) && c.canAdd() {
-			c.postEmptyWrite()
-		}
-		c.addedSeen = c.send.added
-		c.probeTimer.Reset(probeInterval)
-	})
+	c.probing, c.addedSeen = true, c.send.added
+	c.probeTimer.Reset(probeInterval)
+}
+
+// probe is the timer's tick. It lets the timer rest once nothing waits, so that
+// idle connections wake nobody.
+func (c *conn) probe() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.probing = c.err == nil && c.waitsForPeer(); !c.probing {
+		return
+	}
+	if c.send.added == c.addedSeen && c.send.done(c.send.signaled) && c.canAdd() {
+		c.postEmptyWrite()
+	}
+	c.startProbing()
 }
 
 // postEmptyWrite posts a request that needs no key and no receive, and completes

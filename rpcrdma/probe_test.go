@@ -72,3 +72,20 @@ func TestASlowPeerKeepsItsConnection(t *testing.T) {
 		equal(t, "the disconnects", b.client.Stats().Disconnects, 0)
 	})
 }
+
+func TestProbingResumesAfterAnIdleSpell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kernel, d := simtest.Use(t, nil)
+		p := newProgram(t)
+		client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{Polling: uverbs.Sleep}).Addr(), rpcrdma.ClientConfig{Polling: uverbs.Sleep})
+		check(t, client.Call(t.Context(), nullCall()))
+		time.Sleep(time.Minute)
+		ended := start(context.Background(), client, &newMirrorCall(heap, 1, 8).gated().Call)
+		receive(t, p.entered)
+		synctest.Wait()
+		kernel.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Drop })
+		kernel.Break(kernel.QPs()[0].Num)
+		time.Sleep(15 * time.Second)
+		equal(t, "the calls that have ended", len(ended), 1)
+	})
+}

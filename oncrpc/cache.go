@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+	"unsafe"
 )
 
 const (
@@ -103,13 +104,19 @@ func (c *replyCache) ServeRPC(ctx context.Context, request *Request, reply *Repl
 func (c *replyCache) key(request *Request) cacheKey {
 	key := cacheKey{
 		xid: request.XID, program: request.Program, version: request.Version, procedure: request.Procedure,
-		flavor: request.Credential.Flavor, credential: maphash.Bytes(c.seed, identity(&request.Credential)),
-		args: maphash.Bytes(c.seed, request.Args.Rest()),
+		flavor: request.Credential.Flavor, credential: c.hash(identity(&request.Credential)),
+		args: c.hash(request.Args.Rest()),
 	}
 	if request.Peer != nil {
 		key.from = request.Peer.RemoteAddr().Addr().Unmap()
 	}
 	return key
+}
+
+// hash takes all of p in one pass. maphash.Bytes goes 128 bytes at a time, which
+// makes the hash of a WRITE cost several times its copy.
+func (c *replyCache) hash(p []byte) uint64 {
+	return maphash.Comparable(c.seed, unsafe.String(unsafe.SliceData(p), len(p)))
 }
 
 // identity leaves out the stamp of AUTH_SYS, which a client may renew when it

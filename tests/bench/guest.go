@@ -6,12 +6,16 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/verbena-rdma/verbena/internal/guest"
 )
 
-// guestHost is the address of the guest's rxe device.
-var guestHost = guest.Main.Addr.String()
+var (
+	// guestHost is the address of the guest's rxe device, and of the simulated one.
+	guestHost = guest.Main.Addr.String()
+	nfsd      = guestHost + ":20049"
+)
 
 // runInGuest runs this command again in a new guest, for one suite.
 func (o *options) runInGuest(s *suite) error {
@@ -28,7 +32,7 @@ func (o *options) runInGuest(s *suite) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(shared) }()
-	args := append(os.Args[1:], "-suite", "^"+s.name+"$", "-cpuprofile", "")
+	args := slices.Concat(os.Args[1:], []string{"-suite", "^" + s.name + "$", "-cpuprofile", ""})
 	status, err := machine.Run(ctx, guest.Job{Args: args, Shared: shared, Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals})
 	if err != nil || status == statusNoMatch {
 		return err

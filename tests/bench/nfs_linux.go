@@ -78,7 +78,7 @@ func (r *nfsRig) prepare() error {
 			err = errors.Join(err, os.WriteFile(fmt.Sprint(dir, "/tree/", i), data[:nfsSmallRead], 0o644))
 		}
 	}
-	return errors.Join(err, r.remount())
+	return errors.Join(err, os.WriteFile(guest.Export+"/f", data[:nfsSmallRead], 0o644), r.remount())
 }
 
 // remount empties the kernel client's caches, and ends its delegations.
@@ -130,8 +130,11 @@ func (r *nfsRig) compareSmallReads(compare func(comparison) error, strategy frwr
 		}
 	}
 	c := comparison{name: "4 KiB read", unit: "µs", ours: timeReads(ours.ReadAt), peers: []peer{{"kernel, O_DIRECT", timeReads(theirs.ReadAt), 1.5}}}
+	keys := "register"
 	if strategy != frwr.Auto { // only the default settings have a goal
-		c.name, c.peers[0].goal = c.name+", "+strategy.String(), 0
+		c.name, c.peers[0].goal, keys = c.name+", "+strategy.String(), 0, "window"
 	}
+	// It reads the file f with no session and no open file, which is the least that nfsd allows.
+	c.peers = append(c.peers, peer{"C client, " + keys, baselineOf("p50_us", nfsd, fmt.Sprintf("read 1000 %d %s spin", nfsSmallRead, keys)), 0})
 	return compare(c)
 }

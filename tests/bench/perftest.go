@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"regexp"
 	"strconv"
@@ -44,8 +45,18 @@ func (t verbsTest) ours() (figure float64, err error) {
 
 const perftestPort = 18515
 
-// perftest gives the figure in the units of ours.
+// perftest gives the figure in the units of ours. It prints zeros when it was
+// disturbed while it timed the processor's clock.
 func (t verbsTest) perftest() (float64, error) {
+	for range 5 {
+		if figure, err := t.tryPerftest(); err != nil || figure > 0 && !math.IsInf(figure, 0) {
+			return figure, err
+		}
+	}
+	return 0, fmt.Errorf("%s cannot time the processor's clock; is the machine busy?", t.program())
+}
+
+func (t verbsTest) tryPerftest() (float64, error) {
 	gid, err := gidIndex()
 	if err != nil {
 		return 0, err

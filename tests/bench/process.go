@@ -92,8 +92,12 @@ func rpcpingWith(setting, key, format string, args ...any) measurement {
 
 // baseline measures "p50_us" or "p99_us" of the C client's NULL calls.
 func baseline(key, address, waiting string) measurement {
+	return baselineOf(key, address, fmt.Sprintf("null %d %s", roundTrips, waiting))
+}
+
+func baselineOf(key, address, work string) measurement {
 	return func() (figure float64, err error) {
-		printed, err := output(programs.baseline, "%s null %d %s", strings.Replace(address, ":", " ", 1), roundTrips, waiting)
+		printed, err := output(programs.baseline, "%s %s", strings.Replace(address, ":", " ", 1), work)
 		if err != nil {
 			return 0, err
 		}

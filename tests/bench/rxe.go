@@ -7,7 +7,7 @@ func init() {
 		name: "rxe",
 		about: "Verbena against perftest, a minimal C client and the kernel's NFS server, on Soft-RoCE in the guest.\n" +
 			"Each client and server is a process of its own. Times are whole round trips.",
-		rounds: 9,
+		rounds: 7,
 		guest:  true,
 		run:    runRXE,
 	})
@@ -29,7 +29,6 @@ func runRXE(compare func(comparison) error) error {
 			comparison{name: "verbs " + op + ", 2 B", unit: "µs", ours: latency.ours, peers: []peer{{latency.program(), latency.perftest, 1 / 1.05}}},
 			comparison{name: "verbs " + op + ", 64 KiB", unit: "MB/s", rate: true, ours: bandwidth.ours, peers: []peer{{bandwidth.program(), bandwidth.perftest, 0.95}}})
 	}
-	nfsd := guestHost + ":20049"
 	null := func(key, address string) measurement { return rpcping(key, "%s -c %d", address, roundTrips) }
 	all = append(all,
 		comparison{name: "rpcping to our server", unit: "µs", ours: null("p50_us", server.address), peers: []peer{

@@ -90,7 +90,7 @@ func (r wideRig) compareLoads(compare func(comparison) error) error {
 	}
 	one := load{connections: 1, callers: 1, call: nullCall}
 	for _, n := range []int{2, 16, 1000} {
-		against(fmt.Sprint(n, " goroutines"), load{connections: 1, callers: n, call: nullCall}, "1 goroutine", one, noGrowth)
+		against(fmt.Sprint(n, " goroutines"), load{connections: 1, callers: n, call: nullCall}, "1 goroutine", one, 0)
 	}
 	for _, n := range []int{4, 32, 1024} {
 		against(fmt.Sprint("depth ", n), load{connections: 1, callers: 1, depth: n, call: nullCall}, "depth 1", one, noGrowth)

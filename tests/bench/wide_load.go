@@ -77,8 +77,10 @@ func timeLoops(span time.Duration, loops ...loop) (float64, error) {
 	for i, each := range loops {
 		running.Go(func() {
 			calls, err := each()
-			for n := 0; err == nil && !over.Load(); calls += n {
-				n, err = each()
+			for err == nil && !over.Load() {
+				var more int
+				more, err = each()
+				calls += more
 			}
 			errs[i] = err
 			total.Add(int64(calls))

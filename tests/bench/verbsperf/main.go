@@ -7,6 +7,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -48,12 +49,13 @@ func (t test) run(address string, loop func(*side) (float64, error)) error {
 		return err
 	}
 	figure, err := loop(s)
-	if err != nil {
-		return err
-	}
-	if t.serve {
+	// A client that has finished may disconnect before the server's last poll.
+	if t.serve && (err == nil || errors.Is(err, uverbs.StatusFlushed)) {
 		<-s.conn.Context().Done()
 		return nil
+	}
+	if err != nil {
+		return err
 	}
 	fmt.Println(figure)
 	return s.conn.Disconnect()

@@ -186,12 +186,10 @@ func (cl *Client) redial() {
 }
 
 func (cl *Client) connectAfter(ctx context.Context, pause time.Duration) (*conn, error) {
-	select {
-	case <-time.After(pause):
-		return cl.connect(ctx)
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := backoff.Sleep(ctx, pause); err != nil {
+		return nil, err
 	}
+	return cl.connect(ctx)
 }
 
 // Call makes one call and waits for its end, as [oncrpc.Client] describes.

@@ -50,8 +50,9 @@ func (q *fifo[T]) pop() T {
 	return item
 }
 
-// withdraw takes an item out of a queue. It costs as much as the item's distance from the head, where the oldest
-// are, which are also the first to time out or be answered.
+// withdraw takes an item out of a queue. It costs as much as the item's distance
+// from the head, where the oldest are, which are also the first to time out or be
+// answered.
 func withdraw[T comparable](q *fifo[T], item T) {
 	for position := q.head; position < q.tail; position++ {
 		if *q.at(position) == item {

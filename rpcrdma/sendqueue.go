@@ -42,19 +42,24 @@ type sendQueue struct {
 	full          bool // the device's queue took only a part of the batch
 }
 
+// place returns where the next n bytes go, as a position and as an offset in the
+// ring. They skip the ring's end rather than wrap around it.
+func (q *sendQueue) place(n int) (head, at uint32) {
+	size := uint32(len(q.ring))
+	if at = q.head & (size - 1); at+uint32(n) > size {
+		return q.head + size - at, 0
+	}
+	return q.head, at
+}
+
 // space returns the next n bytes of the ring with a length of zero, or nil if
 // they are still in use. n is at most a quarter of the ring, so that space is
 // sure to return: a request is signaled at least once in each quarter.
 func (q *sendQueue) space(n int) []byte {
-	size := uint32(len(q.ring))
-	head := q.head
-	if at := head & (size - 1); at+uint32(n) > size {
-		head += size - at
-	}
-	if head+uint32(n)-q.tail > size {
+	head, at := q.place(n)
+	if head+uint32(n)-q.tail > uint32(len(q.ring)) {
 		return nil
 	}
-	at := head & (size - 1)
 	return q.ring[at : at : at+uint32(n)]
 }
 
@@ -91,12 +96,8 @@ func (q *sendQueue) addMemory(op uverbs.Opcode, memory uverbs.SGE, signal bool) 
 
 // addRing appends a request for the filled part of what space last returned.
 func (q *sendQueue) addRing(op uverbs.Opcode, filled []byte, signal bool) *uverbs.SendWR {
-	size := uint32(len(q.ring))
-	if at := q.head & (size - 1); at+uint32(cap(filled)) > size {
-		q.head += size - at
-	}
-	at := q.head & (size - 1)
-	q.head += uint32(len(filled)+cacheLine-1) &^ (cacheLine - 1)
+	head, at := q.place(cap(filled))
+	q.head = head + uint32(len(filled)+cacheLine-1)&^(cacheLine-1)
 	if op == uverbs.OpRead || len(filled) > q.maxInline {
 		return q.addMemory(op, uverbs.SGE{Addr: q.ringSGE.Addr + uint64(at), Len: uint32(len(filled)), LKey: q.ringSGE.LKey}, signal)
 	}

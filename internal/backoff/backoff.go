@@ -21,8 +21,11 @@ type Backoff struct {
 
 // Wait pauses before an attempt, or returns the error of ctx. The first Wait,
 // and the first after [Backoff.Reset], does not pause.
-func (b *Backoff) Wait(ctx context.Context) error {
-	pause := b.Next()
+func (b *Backoff) Wait(ctx context.Context) error { return Sleep(ctx, b.Next()) }
+
+// Sleep makes a pause from [Backoff.Next], or returns the error of ctx. It is for
+// an owner whose lock guards the Backoff and must not be held meanwhile.
+func Sleep(ctx context.Context, pause time.Duration) error {
 	if err := ctx.Err(); err != nil || pause == 0 {
 		return err
 	}

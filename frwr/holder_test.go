@@ -7,7 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/internal/simtest"
+	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 )
 
 func TestARegistrationEndsWithItsLastHoldInAnyOrder(t *testing.T) {

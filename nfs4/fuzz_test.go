@@ -8,7 +8,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/nfstest"
+	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 

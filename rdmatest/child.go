@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 // Build compiles a Go command without cgo, and returns the path of the binary,

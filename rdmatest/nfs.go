@@ -4,7 +4,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 // NFSServer is the guest kernel's NFS server. It listens on every address, on

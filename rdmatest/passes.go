@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 // prepareGuest is called by the first test that needs the guest, so a run with

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 const fixture = "./testdata/fixture"

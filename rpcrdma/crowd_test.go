@@ -3,8 +3,8 @@ package rpcrdma_test
 import (
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/sim"
-	"github.com/verbena-rdma/verbena/internal/simtest"
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 )
 
 // The simulated adapter pins its rings, as a card does and rxe does not.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/nfstest"
+	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 )
 
 func TestFiles(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/verbena-rdma/verbena/internal/cli"
-	"github.com/verbena-rdma/verbena/internal/nfstest"
+	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -9,8 +9,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
-	"github.com/verbena-rdma/verbena/internal/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rpcrdma"

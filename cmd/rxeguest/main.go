@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 const usage = `Usage: rxeguest [FLAGS] -- COMMAND [ARGUMENT...]

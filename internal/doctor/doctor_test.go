@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
-	"github.com/verbena-rdma/verbena/internal/sim"
-	"github.com/verbena-rdma/verbena/internal/simtest"
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 )
 
 func examine(t *testing.T, config sim.Config, prepare func(*sim.Kernel)) Findings {

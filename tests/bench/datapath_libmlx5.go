@@ -61,7 +61,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/fakemlx5"
+	"github.com/verbena-rdma/verbena/internal/testing/fakemlx5"
 	"github.com/verbena-rdma/verbena/tests/internal/libmlx5"
 )
 

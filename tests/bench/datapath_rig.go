@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/fakemlx5"
-	"github.com/verbena-rdma/verbena/internal/oracle"
+	"github.com/verbena-rdma/verbena/internal/testing/fakemlx5"
+	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 

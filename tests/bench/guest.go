@@ -8,7 +8,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 var (

@@ -14,7 +14,7 @@ import (
 	"regexp"
 	"runtime/pprof"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 // suite is a set of comparisons that share their set-up.

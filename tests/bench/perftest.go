@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/guest"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/stage"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 

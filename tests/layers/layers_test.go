@@ -113,7 +113,7 @@ func TestNoCgo(t *testing.T) {
 // Nothing may fall back to the simulated adapter, and it checks the provider
 // only as long as the two share no code.
 func TestSimulatedAdapterStandsApart(t *testing.T) {
-	const sim = "internal/sim"
+	const sim = "internal/emulator/sim"
 	packages := load(t)
 	for _, name := range slices.Concat(rows...) {
 		if name != "rdmatest" && name != "cmd/rpcping" && slices.Contains(packages[name].reaches(), sim) {

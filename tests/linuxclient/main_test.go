@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/stage"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 

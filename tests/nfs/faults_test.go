@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbena-rdma/verbena/internal/nfstest"
-	"github.com/verbena-rdma/verbena/internal/stage"
+	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 )
 
 const (

@@ -12,15 +12,15 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/verbena-rdma/verbena/internal/oracle"
 	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/tests/internal/libmlx5"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 var update = flag.Bool("update", false, "record libmlx5's digests anew")
 
-const recordingPath = "../../internal/oracle/libmlx5.digests"
+const recordingPath = "../../internal/testing/oracle/libmlx5.digests"
 
 func must(t *testing.T, err error) {
 	t.Helper()

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/explore"
+	"github.com/verbena-rdma/verbena/internal/testing/explore"
 )
 
 var (

@@ -8,8 +8,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/provider"
-	"github.com/verbena-rdma/verbena/internal/sim"
 )
 
 // allocatorModel knows every address that an allocator has handed out. It keeps

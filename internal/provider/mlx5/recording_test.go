@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/oracle"
+	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 )
 
 // TestMatchesRecordingOfLibmlx5 needs no C, so it also runs on arm64. To see

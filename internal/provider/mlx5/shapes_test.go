@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/fakemlx5"
-	"github.com/verbena-rdma/verbena/internal/oracle"
-	"github.com/verbena-rdma/verbena/internal/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/fakemlx5"
+	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 

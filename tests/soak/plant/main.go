@@ -89,7 +89,7 @@ func (b bug) build(scratch string) (explorer string, err error) {
 		os.WriteFile(overlay, replacements, 0o600)); err != nil {
 		return "", err
 	}
-	output, err := exec.Command("go", "test", "-C", root, "-c", "-vet=off", "-overlay", overlay, "-o", explorer, "./internal/explore").CombinedOutput()
+	output, err := exec.Command("go", "test", "-C", root, "-c", "-vet=off", "-overlay", overlay, "-o", explorer, "./internal/testing/explore").CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("%w: %s", err, output)
 	}

@@ -1,0 +1,168 @@
+package explore
+
+import (
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+)
+
+// injector holds the faults that wait for their moment.
+type injector struct {
+	mu         sync.Mutex
+	work       []*workFault
+	event      sim.Fault
+	eventsLeft int
+	removal    sim.Fault
+	callsLeft  int // until a system call fails; zero if none is to
+}
+
+type workFault struct {
+	fault sim.Fault
+	sim.Match
+}
+
+func (f *injector) attach(w *world) {
+	f.callsLeft = w.failCall
+	w.kernel.OnWork(func(work sim.Work) sim.Fault {
+		fault := f.forWork(work)
+		if fault != sim.NoFault {
+			w.tell("fault: "+fault.String(), work.Op, "on QP", work.QP, "flushed", work.Flushed)
+		}
+		return fault
+	})
+	w.kernel.OnCMEvent(func(event sim.CMEvent) sim.Fault {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if event.Type == sim.DeviceRemoval {
+			return f.removal // no packet, so never lost
+		}
+		if f.eventsLeft--; f.eventsLeft != 0 {
+			return sim.NoFault
+		}
+		w.tell("fault: "+f.event.String()+" an event", event)
+		return f.event
+	})
+	w.kernel.OnSyscall(func(call sim.Syscall) error {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.callsLeft--; f.callsLeft != 0 {
+			return nil
+		}
+		w.tell(syscallFailed, call)
+		return syscall.ENOMEM
+	})
+}
+
+const syscallFailed = "fault: fail a system call"
+
+func (f *injector) forWork(work sim.Work) sim.Fault {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for i, waiting := range f.work {
+		if waiting.Flushed != work.Flushed || waiting.Op != sim.OpAny && waiting.Op != work.Op {
+			continue
+		}
+		if waiting.Skip--; waiting.Skip < 0 {
+			f.work = slices.Delete(f.work, i, i+1)
+			return waiting.fault
+		}
+	}
+	return sim.NoFault
+}
+
+func (f *injector) nextWork(fault sim.Fault, match sim.Match) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.work = append(f.work, &workFault{fault, match})
+}
+
+func (f *injector) nextEvent(fault sim.Fault, skip int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.event, f.eventsLeft = fault, skip+1
+}
+
+func (f *injector) nextSyscall(n int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.callsLeft = n
+}
+
+func (f *injector) stop() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.work, f.eventsLeft, f.callsLeft = nil, 0, 0
+}
+
+func (w *world) anyWork() sim.Match {
+	return sim.Match{Skip: w.random.IntN(3), Op: pick(w.random,
+		sim.OpAny, sim.OpAny, sim.OpSend, sim.OpSendInvalidate, sim.OpWrite, sim.OpRead, sim.OpBind, sim.OpLocalInvalidate, sim.OpReceive)}
+}
+
+// anyCompletion is anyWork, or now and then an entry that is being flushed.
+func (w *world) anyCompletion() sim.Match {
+	match := w.anyWork()
+	match.Flushed = oneIn(w.random, 4)
+	return match
+}
+
+func (w *world) delayWork() {
+	if oneIn(w.random, 2) {
+		w.faults.nextWork(sim.Hold, w.anyWork())
+	} else {
+		w.faults.nextWork(sim.HoldCompletion, w.anyCompletion())
+	}
+}
+
+func (w *world) duplicateWork() { w.faults.nextWork(sim.Duplicate, w.anyCompletion()) }
+
+func (w *world) flushWork() {
+	w.faults.nextWork(pick(w.random, sim.Flush, sim.FlushApplied, sim.Fail), w.anyWork())
+}
+
+// loseMessage drops only whole messages: RC never acknowledges a lost Read or Write.
+func (w *world) loseMessage() {
+	w.faults.nextWork(sim.Drop, sim.Match{Op: pick(w.random, sim.OpSend, sim.OpSendInvalidate), Skip: w.random.IntN(4)})
+}
+
+func (w *world) breakQP() {
+	qps := w.kernel.QPs()
+	if len(qps) == 0 {
+		return
+	}
+	if number := pick(w.random, qps...).Num; oneIn(w.random, 2) {
+		w.tell("fault: fail a queue pair", number)
+		w.kernel.FailQP(number)
+	} else {
+		w.tell("fault: cut a path", number)
+		w.kernel.Break(number)
+	}
+}
+
+func (w *world) dropLink() {
+	w.tell("fault: take the link down")
+	w.kernel.SetLink(deviceName, false)
+}
+
+func (w *world) strayEvent() {
+	ids := w.kernel.Connections()
+	if len(ids) == 0 {
+		return
+	}
+	event := sim.CMEvent{ID: pick(w.random, ids...).ID, Type: pick(w.random,
+		sim.AddrResolved, sim.AddrError, sim.RouteResolved, sim.RouteError, sim.ConnectError, sim.Unreachable,
+		sim.Rejected, sim.Established, sim.Disconnected, sim.AddrChange, sim.TimewaitExit)}
+	w.tell("fault: a stray event", event)
+	w.kernel.InjectCMEvent(event)
+}
+
+func (w *world) removeDevice() {
+	w.tell("fault: remove the device")
+	// If the event comes late, a failed post or registration is the first sign.
+	w.faults.mu.Lock()
+	w.faults.removal = pick(w.random, sim.NoFault, sim.Hold)
+	w.faults.mu.Unlock()
+	w.kernel.RemoveDevice(deviceName)
+}

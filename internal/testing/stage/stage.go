@@ -1,0 +1,115 @@
+// Package stage sets the guest up for Verbena's own tests of faults and peers.
+// Each function moves its test to the guest, as rdmatest.Guest does, and undoes
+// its change when the test ends.
+package stage
+
+import (
+	"context"
+	"os"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
+	"github.com/verbena-rdma/verbena/rdmatest"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func tool(t testing.TB, program string, args ...string) {
+	t.Helper()
+	// Cleanups call this too, when the test's context has ended.
+	must(t, guest.Tool(context.Background(), program, args...))
+}
+
+// Modules loads kernel modules, which stay loaded. Those for NFS, veth and
+// netem are there from the start, and the kernel loads most others on demand.
+func Modules(t testing.TB, names ...string) {
+	t.Helper()
+	rdmatest.Guest(t)
+	tool(t, "modprobe", append([]string{"-a"}, names...)...)
+}
+
+// Order is an order of loading rdma_cm and ib_uverbs.
+type Order string
+
+const (
+	// UverbsFirst is the guest's usual order. Connections hear of a device's removal.
+	UverbsFirst Order = "ib_uverbs"
+	// CMFirst is what a plain `modprobe rdma_ucm` gives. They hear nothing.
+	CMFirst Order = "rdma_cm"
+)
+
+// ReloadModules unloads the RDMA modules and loads them in the given order. Call
+// it before anything opens a device. It makes rxe0 anew, and restarts nfsd.
+func ReloadModules(t testing.TB, order Order) {
+	t.Helper()
+	rdmatest.Guest(t)
+	reload(t, order)
+	if order != UverbsFirst {
+		t.Cleanup(func() { reload(t, UverbsFirst) })
+	}
+}
+
+func reload(t testing.TB, order Order) {
+	t.Helper()
+	if guest.HasNFS() {
+		must(t, guest.StopNFS())
+	}
+	must(t, guest.Main.DeleteDevice())
+	tool(t, "rmmod", "rpcrdma", "rdma_ucm", "rdma_cm", "rdma_rxe", "ib_uverbs")
+	tool(t, "modprobe", "-a", string(order), "rdma_rxe", "rdma_ucm", "rpcrdma")
+	must(t, guest.Main.AddDevice())
+	if guest.HasNFS() {
+		must(t, guest.StartNFS(context.Background()))
+		must(t, guest.EndNFSGrace())
+	}
+}
+
+// SpareDevice adds an rxe device, with addresses of its own, for a test to delete.
+func SpareDevice(t testing.TB) *rdmatest.Device {
+	t.Helper()
+	rdmatest.Guest(t)
+	spare := guest.Spare
+	must(t, spare.Create())
+	t.Cleanup(func() { must(t, guest.Remove(spare)) })
+	rdmatest.Guest(t) // its leak check now covers the new device
+	return &rdmatest.Device{Name: spare.Device, Netdev: spare.Netdev, Addr: spare.Addr, Addr6: spare.Addr6}
+}
+
+// Delete deletes an rxe device. It blocks until every user has closed it.
+func Delete(d *rdmatest.Device) error { return guest.Link{Device: d.Name}.DeleteDevice() }
+
+// Add brings back a device that Delete deleted.
+func Add(d *rdmatest.Device) error { return guest.Link{Device: d.Name, Netdev: d.Netdev}.AddDevice() }
+
+// Netem impairs what one end of rdmatest.Veth sends, until the test ends. It
+// takes tc-netem's arguments, such as "loss", "2%"; none lifts the impairment.
+func Netem(t testing.TB, d *rdmatest.Device, args ...string) {
+	t.Helper()
+	if !guest.Inside() {
+		t.Fatal("Netem needs a device from rdmatest.Veth")
+	}
+	tool(t, "tc", append([]string{"qdisc", "replace", "dev", d.Netdev, "root", "netem"}, args...)...)
+}
+
+// CC has the host's gcc build a program, in the test's folder, and returns the
+// path of the binary in the guest.
+func CC(t testing.TB, args ...string) string {
+	t.Helper()
+	rdmatest.Guest(t)
+	dir, err := os.Getwd()
+	must(t, err)
+	binary, err := guest.Program{C: args, Dir: dir}.Fetch(t.Context())
+	must(t, err)
+	return binary
+}
+
+// ExcuseWarnings is an option of rdmatest.Main, for tests that meet a fault of the
+// kernel's own. Warnings of any other function still fail the run.
+func ExcuseWarnings(function string) rdmatest.Option {
+	return func(c *guest.Config) { c.Excused = function }
+}

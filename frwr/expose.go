@@ -1,7 +1,9 @@
 package frwr
 
 import (
+	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -89,20 +91,44 @@ func (p *Pool) register(regions []*Region, buffers []Buffer, charge int64) error
 		if r.charge == 0 {
 			continue
 		}
-		if r.mr, err = p.domain.pd.Register(buffers[i].Data, p.regionAccess(buffers[i].Access)); err != nil {
+		if err := p.pin(r, &buffers[i]); err != nil {
 			budget.release(exposures, unspent)
 			return err
 		}
 		unspent -= r.charge
-		r.bind.Range = sge(buffers[i].Data, r.mr.LKey())
 	}
 	return nil
 }
 
-// regionAccess is the least that a registration needs for the peer to get remote.
-func (p *Pool) regionAccess(remote uverbs.Access) uverbs.Access {
-	access := remote
+// pin registers a buffer for a region, or else a copy of it.
+func (p *Pool) pin(r *Region, b *Buffer) (err error) {
+	at := freshAddress(b.Data)
 	if p.strategy == Windows {
+		at = uint64(address(b.Data))
+	}
+	pd, access := p.domain.pd, p.regionAccess(b.Access)
+	if r.mr, err = pd.RegisterAt(b.Data, at, access); errors.Is(err, syscall.EFAULT) {
+		var s standIn
+		if s, err = newStandIn(b, p.domain.pageSize); err != nil {
+			return err
+		}
+		if r.mr, err = pd.RegisterAt(s.memory, at, access); err == nil {
+			r.standIn = s
+		}
+	}
+	if err == nil {
+		r.bind.Range = r.mr.SGE(r.mr.Bytes())
+	}
+	return err
+}
+
+// regionAccess is the least that a registration needs for the peer to get remote.
+func (p *Pool) regionAccess(remote uverbs.Access) (access uverbs.Access) {
+	switch {
+	case p.strategy == PerCall:
+		access = remote
+	case p.domain.pd.Device().Driver() != "mlx5":
+		// mlx5 binds without this right, which would keep it from read-only memory.
 		access = uverbs.WindowBind
 	}
 	if remote&uverbs.RemoteWrite != 0 {

@@ -46,9 +46,9 @@ type Pool struct {
 	// Idle regions are reused oldest first, so a dead key stays dead for long.
 	firstIdle, lastIdle *Region
 	windows             [256]*Region // by key
-	// destroyedKey says that a window was destroyed while its key was out, so a
-	// completion may tell of the peer's end of a key that the pool no longer has.
-	destroyedKey bool
+	// destroyed are the windows that went while their keys were out. If there are
+	// any, a completion may tell of the peer's end of a key that the pool no longer has.
+	destroyed destroyedWindows
 
 	staged   []*Region
 	requests []uverbs.SendWR
@@ -79,7 +79,7 @@ func (p *Pool) takeIdle() (*Region, error) {
 		p.regions, p.firstIdle, p.lastIdle = append(p.regions, r), r, r
 	}
 	if r.window == nil && p.strategy == Windows {
-		window, err := p.domain.pd.AllocMW()
+		window, err := p.destroyed.allocate(p.domain.pd)
 		if err != nil {
 			return nil, err
 		}
@@ -151,7 +151,8 @@ func (p *Pool) Revoke(r *Region) (revoked bool, err error) {
 
 // Destroy ends a region's key through the kernel, in whatever state it is. When
 // it returns nil, the key is dead. A peer that then uses the key breaks the
-// queue pair. After an error, close the pool.
+// queue pair, and reaches no later buffer. With Windows, the pool fails its
+// queue pair after 4,096 such keys. After an error, close the pool.
 func (p *Pool) Destroy(r *Region) error {
 	if err := p.check(r); err != nil {
 		return err
@@ -161,7 +162,10 @@ func (p *Pool) Destroy(r *Region) error {
 		return err
 	}
 	p.unstage(r)
-	p.destroyedKey = true
+	if p.destroyed.add(r.windowKey); p.destroyed.count() > maxDestroyed {
+		_ = p.fail(fmt.Errorf("%d keys were destroyed under the peer; connect again", p.destroyed.count()))
+		_ = p.qp.Fail() // if it cannot be failed, it is gone
+	}
 	if err := p.destroy(r); err != nil {
 		return err
 	}
@@ -196,7 +200,7 @@ func (p *Pool) Close() error {
 	// A failed queue pair runs no bind that is still in its queue. If it is gone
 	// already, or its device is, that holds too.
 	_ = p.qp.Fail()
-	var errs []error
+	errs := []error{p.destroyed.close()}
 	for _, r := range p.regions {
 		errs = append(errs, p.destroy(r))
 	}

@@ -95,7 +95,7 @@ func (p *Pool) Complete(c *uverbs.Completion) (*Region, error) {
 			r.state = ended
 			return r, nil
 		}
-		if r != nil || !p.destroyedKey {
+		if r != nil || p.destroyed.count() == 0 {
 			return nil, p.fail(fmt.Errorf("the peer invalidated key %#x, which was not open to it", c.Imm))
 		}
 	}

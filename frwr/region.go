@@ -20,7 +20,8 @@ const (
 
 // Buffer is memory to expose, with the rights that the peer needs.
 type Buffer struct {
-	// Data is any slice that is not empty.
+	// Data is any slice that is not empty. One that Linux will not pin, such as
+	// the shared mapping of a file on disk, is copied.
 	Data []byte
 	// Access is uverbs.RemoteRead, uverbs.RemoteWrite or both.
 	Access uverbs.Access
@@ -44,15 +45,17 @@ type Region struct {
 	sameHash  *Region // in the pool's table of windows
 	nextIdle  *Region
 
-	hold   Hold       // of arena memory
-	mr     *uverbs.MR // of any other
-	charge int64
+	hold    Hold       // of arena memory
+	mr      *uverbs.MR // of any other
+	standIn standIn
+	charge  int64
 }
 
 // Key returns the remote key for the peer.
 func (r *Region) Key() uint32 { return r.bind.NewKey }
 
-// Addr returns the address at which the peer finds the buffer's first byte.
+// Addr returns the address at which the peer finds the buffer's first byte. It
+// need not be the buffer's own.
 func (r *Region) Addr() uint64 { return r.bind.Range.Addr }
 
 // A key is a window's index, then one byte that changes with each bind.
@@ -71,5 +74,5 @@ func (r *Region) unpin() error {
 	}
 	r.mr = nil
 	r.pool.domain.budget.release(exposures, r.charge)
-	return nil
+	return r.standIn.end()
 }

@@ -13,6 +13,7 @@ import (
 
 const (
 	maxSL           = 15
+	noRate, maxRate = 1, 23 // the kernel's ib_rate runs from 2 to 800 Gb/s
 	maxFlowLabel    = 1<<20 - 1
 	defaultHopLimit = 64
 )
@@ -54,7 +55,11 @@ func (d *Device) encodePath(a AHAttr) (abi.IbUverbsQpDest, PortAttr, error) {
 	} else if port.NeedsGID {
 		return dest, port, invalid("a path from port %d, which is on %v, needs the peer's GID", a.Port, port.LinkLayer)
 	}
+	if a.Rate == noRate {
+		return dest, port, invalid("there is no Rate %d; zero is the port's own", a.Rate)
+	}
 	return dest, port, checkRanges(
+		limit{"Rate", int(a.Rate), 0, maxRate},
 		limit{"SL", int(a.SL), 0, maxSL},
 		limit{"GIDIndex", a.GIDIndex, 0, min(port.GIDTableLen-1, math.MaxUint8)},
 		limit{"FlowLabel", int(a.FlowLabel), 0, maxFlowLabel})

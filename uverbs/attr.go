@@ -22,7 +22,8 @@ type DeviceAttr struct {
 	MaxPD, MaxMR, MaxMW, MaxCQ, MaxQP, MaxSRQ, MaxAH int
 
 	MaxMRSize uint64
-	// MaxCQE, MaxQPWR and MaxSRQWR are the greatest depths of queues.
+	// MaxCQE, MaxQPWR and MaxSRQWR are the greatest depths of queues. mlx5 may
+	// give a MaxQPWR for its largest kind of request, and then takes more of others.
 	MaxCQE, MaxQPWR, MaxSRQWR int
 	// MaxSGE, MaxReadSGE and MaxSRQSGE are the longest lists of one request.
 	MaxSGE, MaxReadSGE, MaxSRQSGE int

@@ -42,7 +42,8 @@ type InitConfig struct {
 	// Peer is the peer's IP address. On RoCE the route to it picks the port and
 	// GID; one of Peer and Source is needed, unless the device has one address.
 	Peer netip.Addr
-	// Source picks the GID that has this address, whatever the route.
+	// Source picks the GID that has this address, whatever the route. On
+	// InfiniBand it may be an address of the port's IPoIB interface.
 	Source netip.Addr
 	// Port limits the choice to one port. On InfiniBand the default is the
 	// first that is active.
@@ -149,7 +150,7 @@ func (d *Device) chooseGID(c *InitConfig) (GIDEntry, error) {
 	case len(entries) == 0:
 		return GIDEntry{}, invalid("the device has no GID; give its network interface an IP address")
 	case c.Source.IsValid():
-		return findGID(entries, c.Source)
+		return d.findGID(entries, c.Source, 0)
 	case entries[0].Type == GIDInfiniBand:
 		active := slices.IndexFunc(entries, func(entry GIDEntry) bool {
 			port, err := d.queryPort(entry.Port)
@@ -159,7 +160,7 @@ func (d *Device) chooseGID(c *InitConfig) (GIDEntry, error) {
 	case c.Peer.IsValid():
 		return d.routedGID(entries, c.Peer)
 	case len(addresses(entries)) == 1:
-		return findGID(entries, entries[0].Addr)
+		return d.findGID(entries, entries[0].Addr, 0)
 	}
 	return GIDEntry{}, invalid("set Peer or Source, to choose among the device's addresses %v", addresses(entries))
 }

@@ -27,6 +27,8 @@ type Device struct {
 	channel  *ioctl.Channel
 	provider provider.Context
 
+	longestMessage atomic.Uint32 // zero until the first queue pair needs it
+
 	eventFile sys.File
 	events    chan Event
 	watcher   sync.WaitGroup

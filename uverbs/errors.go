@@ -3,11 +3,8 @@ package uverbs
 import (
 	"errors"
 	"fmt"
-	"os"
-	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/provider"
-	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
 // The causes that programs test for with errors.Is.
@@ -24,6 +21,10 @@ var (
 	ErrUnsupported = errors.ErrUnsupported
 	// ErrLockedMemory matches every [LockedMemoryError].
 	ErrLockedMemory = errors.New("not enough locked memory")
+	// ErrNoResources means that the device or the kernel has no room for one more
+	// object, though locked memory would allow it.
+	ErrNoResources = errors.New("the device or the kernel is out of resources; close unused objects, and check the function's quota, " +
+		"the rdma cgroup, and memory that other code of this process has pinned")
 	// ErrInvalidArgument refuses a setting or an attribute.
 	ErrInvalidArgument = errors.New("invalid argument")
 	// ErrWrongState refuses a post or a transition that a queue pair's state forbids.
@@ -68,33 +69,6 @@ func (e *LockedMemoryError) Error() string {
 }
 
 func (e *LockedMemoryError) Unwrap() []error { return []error{ErrLockedMemory, e.Err} }
-
-// pinFailure explains the error of a command that had to pin memory.
-func (d *Device) pinFailure(wanted int64, err error) error {
-	limit := d.kernel.LockLimit()
-	if limit != sys.Unlimited && errors.Is(err, syscall.ENOMEM) || limit == 0 && errors.Is(err, syscall.EPERM) {
-		return &LockedMemoryError{Limit: limit, Pinned: d.kernel.Ledger().Pinned(), Wanted: wanted, Err: err}
-	}
-	return err
-}
-
-// fail names the operation and the device in an error, which may be nil.
-func (d *Device) fail(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if pin, ok := errors.AsType[*provider.PinError](err); ok {
-		err = d.pinFailure(pin.Bytes, pin.Err)
-	}
-	switch {
-	case errors.Is(err, os.ErrClosed):
-		err = ErrClosed
-	case errors.Is(err, syscall.EIO):
-		// A card that has gone answers so, maybe before its event is read.
-		err = fmt.Errorf("%w (%w)", ErrDeviceRemoved, err)
-	}
-	return &OpError{Op: op, Device: d.info.Name, Err: err}
-}
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalidArgument, fmt.Sprintf(format, args...))

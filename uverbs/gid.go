@@ -1,6 +1,7 @@
 package uverbs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -88,8 +89,9 @@ func (d *Device) queryGIDTable(room int) ([]abi.IbUverbsGidEntry, error) {
 
 func gidAddr(gid [16]byte) netip.Addr { return netip.AddrFrom16(gid).Unmap() }
 
-// GIDFor returns the RoCE GID from which to reach a peer: that of the source
-// address which the routing table gives, with RoCE v2 preferred.
+// GIDFor returns the GID from which to reach a peer: that of the source address
+// and the interface which the routing table gives, with RoCE v2 preferred. A
+// link-local peer needs its zone.
 func (d *Device) GIDFor(peer netip.Addr) (entry GIDEntry, err error) {
 	err = d.do("choose a GID", func() error {
 		entries, err := d.queryGIDs(0)
@@ -105,34 +107,86 @@ func (d *Device) routedGID(entries []GIDEntry, peer netip.Addr) (GIDEntry, error
 	if !peer.IsValid() {
 		return GIDEntry{}, invalid("the peer has no address")
 	}
+	if peer.Unmap().IsLoopback() {
+		return d.ownGID(entries, peer.Unmap().Is4())
+	}
 	// The routing table may send traffic to ourselves from another of our addresses.
-	if entry, err := findGID(entries, peer); err == nil {
+	if entry, err := d.findGID(entries, peer, 0); err == nil {
 		return entry, nil
+	}
+	if peer.Zone() != "" {
+		zone, err := d.zoneOf(peer)
+		if err != nil {
+			return GIDEntry{}, err
+		}
+		peer = peer.WithZone(zone.Name)
 	}
 	route, err := d.kernel.Route(peer.Unmap())
 	if err != nil {
 		return GIDEntry{}, fmt.Errorf("no route to %v: %w", peer, err)
 	}
-	entry, err := findGID(entries, route.Source)
+	if route.Source.IsLinkLocalUnicast() {
+		route.Source = route.Source.WithZone(route.Interface)
+	}
+	entry, err := d.findGID(entries, route.Source, route.Ifindex)
 	if err != nil {
 		return GIDEntry{}, fmt.Errorf("the route to %v leaves by %s: %w", peer, route.Interface, err)
 	}
 	return entry, nil
 }
 
-// findGID returns the best entry that has the address.
-func findGID(entries []GIDEntry, addr netip.Addr) (GIDEntry, error) {
-	addr = addr.Unmap().WithZone("")
-	var best GIDEntry
-	for _, entry := range entries {
-		if entry.Addr == addr && (!best.Addr.IsValid() || entry.Type > best.Type) {
-			best = entry
+// ownGID is for a peer on this host that is known only by a loopback address,
+// which no port has. Any address that routes will do, and both ends take the same.
+func (d *Device) ownGID(entries []GIDEntry, ipv4 bool) (GIDEntry, error) {
+	addrs, err := d.portAddrs(entries)
+	addrs = slices.DeleteFunc(addrs, func(a PortAddr) bool { return a.Addr.IsLinkLocalUnicast() })
+	if len(addrs) == 0 {
+		return GIDEntry{}, cmp.Or(err, invalid("the device has no address but link-local ones; give its network interface an IP address"))
+	}
+	return addrs[max(slices.IndexFunc(addrs, func(a PortAddr) bool { return a.Addr.Is4() == ipv4 }), 0)].GID, nil
+}
+
+// findGID returns the best entry for one of this host's addresses. Several
+// interfaces may have it, as a port's VLANs have its link-local one. The
+// address's zone then decides, or else the preferred interface.
+func (d *Device) findGID(entries []GIDEntry, addr netip.Addr, preferred int) (GIDEntry, error) {
+	plain, zoned := addr.Unmap().WithZone(""), addr.Zone() != ""
+	if zoned {
+		zone, err := d.zoneOf(addr)
+		if err != nil {
+			return GIDEntry{}, err
+		}
+		preferred = zone.Index
+	}
+	if entry, found := bestGID(entries, func(e GIDEntry) bool { return e.Addr == plain && e.Ifindex == preferred }); found {
+		return entry, nil
+	}
+	if entry, found := bestGID(entries, func(e GIDEntry) bool { return e.Addr == plain }); found && !zoned {
+		return entry, nil
+	}
+	known := addresses(entries)
+	if slices.ContainsFunc(entries, func(e GIDEntry) bool { return e.Type == GIDInfiniBand }) {
+		overIB, err := d.portAddrs(entries)
+		if err != nil {
+			return GIDEntry{}, err
+		}
+		for _, a := range overIB {
+			if known = append(known, a.Addr); a.Addr == plain && a.GID.Type == GIDInfiniBand {
+				return a.GID, nil
+			}
 		}
 	}
-	if !best.Addr.IsValid() {
-		return best, invalid("%v is not an address of this device, which has %v", addr, addresses(entries))
+	return GIDEntry{}, invalid("%v is not an address of this device, which has %v", addr, known)
+}
+
+// bestGID returns the first of the chosen entries that has the newest protocol.
+func bestGID(entries []GIDEntry, chosen func(GIDEntry) bool) (best GIDEntry, found bool) {
+	for _, entry := range entries {
+		if chosen(entry) && (!found || entry.Type > best.Type) {
+			best, found = entry, true
+		}
 	}
-	return best, nil
+	return best, found
 }
 
 func addresses(entries []GIDEntry) (addrs []netip.Addr) {

@@ -17,6 +17,7 @@ const GRHSize = 40
 // The header has IPv6's form. RoCE v2 over IPv4 puts an IPv4 header in the
 // second half instead, and leaves the first undefined.
 const (
+	grhNextHeader  = 6
 	grhSource      = 8
 	grhDestination = 24
 	grhClassShift  = 20
@@ -26,6 +27,8 @@ const (
 	ipv4TOS         = 1
 	ipv4Source      = 12
 	ipv4Destination = 16
+
+	protocolUDP = 17
 )
 
 // routingHeader is what a reply needs of one.
@@ -33,19 +36,26 @@ type routingHeader struct {
 	source, destination netip.Addr
 	trafficClass        uint8
 	flowLabel           uint32
+	protocol            GIDType
 }
 
 func parseGRH(grh *[GRHSize]byte, link LinkLayer) routingHeader {
 	if ip := grh[ipv4Start:]; link == Ethernet && ip[0] == ipv4Version && (grh[0]>>4 != 6 || checksumHolds(ip)) {
 		return routingHeader{
 			source: netip.AddrFrom4([4]byte(ip[ipv4Source:])), destination: netip.AddrFrom4([4]byte(ip[ipv4Destination:])),
-			trafficClass: ip[ipv4TOS],
+			trafficClass: ip[ipv4TOS], protocol: GIDRoCEv2,
+		}
+	}
+	protocol := GIDInfiniBand
+	if link == Ethernet {
+		if protocol = GIDRoCEv1; grh[grhNextHeader] == protocolUDP {
+			protocol = GIDRoCEv2
 		}
 	}
 	first := binary.BigEndian.Uint32(grh[:])
 	return routingHeader{
 		source: gidAddr([16]byte(grh[grhSource:])), destination: gidAddr([16]byte(grh[grhDestination:])),
-		trafficClass: uint8(first >> grhClassShift), flowLabel: first & maxFlowLabel,
+		trafficClass: uint8(first >> grhClassShift), flowLabel: first & maxFlowLabel, protocol: protocol,
 	}
 }
 
@@ -85,9 +95,13 @@ func (d *Device) replyPath(path *AHAttr, c *Completion, received []byte) error {
 		return err
 	}
 	header := parseGRH((*[GRHSize]byte)(received), port.LinkLayer)
-	local, err := findGID(entries, header.destination)
+	// The sender may speak only the version of RoCE that it used.
+	local, found := bestGID(entries, func(e GIDEntry) bool { return e.Addr == header.destination && e.Type == header.protocol })
+	if !found {
+		return invalid("the datagram went to %v, which is no %v address of port %d", header.destination, header.protocol, path.Port)
+	}
 	path.GID, path.GIDIndex, path.TrafficClass, path.FlowLabel = header.source, local.Index, header.trafficClass, header.flowLabel
-	return err
+	return nil
 }
 
 // explainPath adds the cure to the kernel's failure to resolve a RoCE path.

@@ -2,7 +2,9 @@ package uverbs
 
 import (
 	"cmp"
+	"fmt"
 	"math"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
@@ -39,6 +41,12 @@ func (qp *QP) modify(attr QPAttr, mask QPAttrMask) error {
 		return qp.explain(&attr, mask, err)
 	}
 	moves := mask&AttrState != 0
+	if moves && attr.State == StateRTS && qp.state == StateRTS && qp.config.Type != RC {
+		// mlx5's driver learns of StateSQE only from a query, and until then picks the wrong command.
+		if _, err := qp.query(); err != nil {
+			return err
+		}
+	}
 	if watcher, ok := qp.rings.(provider.FailureWatcher); ok && moves && attr.State == StateError {
 		watcher.Failing()
 	}
@@ -80,7 +88,22 @@ func (qp *QP) explain(attr *QPAttr, mask QPAttrMask, refusal error) error {
 	if mask&AttrState != 0 {
 		m.to = attr.State
 	}
-	return cmp.Or(m.check(qp.config.Type, mask), refusal)
+	switch fault, bare := m.check(qp.config.Type, mask), refusal == syscall.EINVAL; {
+	case fault != nil:
+		return fault
+	case refusal == syscall.EPERM && mask&AttrQKey != 0:
+		return fmt.Errorf("%w: a QKey with its top bit set needs CAP_NET_RAW", refusal)
+	case !bare:
+	case m.to == StateSQD && !qp.device.isSoftware():
+		return fmt.Errorf("%w: Linux's %s driver has no move to %v; stop posting, and wait for the last completion", ErrUnsupported, qp.device.info.Driver, m.to)
+	case mask&AttrCurrentState != 0 && attr.CurrentState != present.State:
+		return fmt.Errorf("%w: it is in %v, and CurrentState says %v", ErrWrongState, present.State, attr.CurrentState)
+	case mask&AttrAltPath != 0:
+		return fmt.Errorf("%w: only InfiniBand has alternate paths (%w)", ErrUnsupported, refusal)
+	case mask&AttrPKeyIndex != 0 && attr.PKeyIndex != 0:
+		return fmt.Errorf("%w: the port has no partition at PKeyIndex %d (%w)", ErrInvalidArgument, attr.PKeyIndex, refusal)
+	}
+	return refusal
 }
 
 // checkValues refuses what the kernel would cut down to its fields in silence.

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/provider"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
@@ -21,6 +22,7 @@ const (
 type MR struct {
 	object
 	bytes      []byte
+	addr       uint64
 	lkey, rkey uint32
 	pinner     runtime.Pinner
 }
@@ -30,9 +32,20 @@ type MR struct {
 // RemoteAtomic bring LocalWrite with them. Peers address it by its own address.
 //
 // Every page that buf touches counts towards the limit on locked memory, once
-// for each registration.
+// for each registration. Linux pins for writing with any right but RemoteRead,
+// and then refuses read-only memory and the shared mapping of a file on disk.
+//
+// A key is no secret and no promise: mlx5 gives the key of a closed region to
+// the next one. A peer that kept the old key reaches the new region, if that
+// lies at the same address. [PD.RegisterAt] prevents it.
 func (pd *PD) Register(buf []byte, access Access) (*MR, error) {
-	mr := &MR{bytes: buf[:len(buf):len(buf)]}
+	return pd.RegisterAt(buf, address(buf), access)
+}
+
+// RegisterAt is Register for a region whose first byte requests name as addr,
+// which must lie as far into a page as that byte does.
+func (pd *PD) RegisterAt(buf []byte, addr uint64, access Access) (*MR, error) {
+	mr := &MR{bytes: buf[:len(buf):len(buf)], addr: addr}
 	mr.object = pd.child(kindMR, mr)
 	if err := mr.create("register memory", func() error { return mr.register(pd, access) }); err != nil {
 		return nil, err
@@ -41,18 +54,21 @@ func (pd *PD) Register(buf []byte, access Access) (*MR, error) {
 }
 
 func (mr *MR) register(pd *PD, access Access) error {
-	switch {
+	d := mr.device
+	switch page := uint64(d.kernel.PageSize()); {
 	case len(mr.bytes) == 0:
 		return invalid("the buffer is empty")
+	case (mr.addr-address(mr.bytes))%page != 0 || mr.addr+uint64(len(mr.bytes)) < mr.addr:
+		return invalid("the address %#x must lie %d bytes into a page, as the buffer does, with room for it", mr.addr, address(mr.bytes)%page)
 	case access&^anyAccess != 0:
 		return invalid("unknown access rights %#x", uint32(access&^anyAccess))
 	case access&(RemoteWrite|RemoteAtomic) != 0:
 		access |= LocalWrite
 	}
-	d := mr.device
+	pinned := d.kernel.Ledger().Pinned()
 	mr.pinner.Pin(&mr.bytes[0])
 	request := abi.IbUverbsRegMr{
-		Start: mr.Addr(), HcaVa: mr.Addr(), Length: uint64(len(mr.bytes)), PdHandle: pd.handle, AccessFlags: uint32(access),
+		Start: address(mr.bytes), HcaVa: mr.addr, Length: uint64(len(mr.bytes)), PdHandle: pd.handle, AccessFlags: uint32(access),
 	}
 	var response abi.IbUverbsRegMrResp
 	if err := mr.created(d.invoke(abi.IB_USER_VERBS_CMD_REG_MR, abi.Bytes(&request), abi.Bytes(&response))); err != nil {
@@ -60,7 +76,8 @@ func (mr *MR) register(pd *PD, access Access) error {
 		if errors.Is(err, syscall.EFAULT) {
 			return fmt.Errorf("%w: the memory is unmapped, read-only or a file's that cannot be pinned for writing; copy it to ordinary memory", err)
 		}
-		return d.pinFailure(mr.pinnedSize(), err)
+		// Other goroutines may have pinned or released memory meanwhile.
+		return &provider.PinError{Bytes: mr.pinnedSize(), Pinned: max(pinned, d.kernel.Ledger().Pinned()), Err: err}
 	}
 	mr.handle, mr.lkey, mr.rkey = response.MrHandle, response.Lkey, response.Rkey
 	d.kernel.Ledger().Add(mr.pinnedSize())
@@ -68,7 +85,7 @@ func (mr *MR) register(pd *PD, access Access) error {
 }
 
 func (mr *MR) pinnedSize() int64 {
-	return sys.PinnedSize(uintptr(mr.Addr()), len(mr.bytes), mr.device.kernel.PageSize())
+	return sys.PinnedSize(uintptr(address(mr.bytes)), len(mr.bytes), mr.device.kernel.PageSize())
 }
 
 func (mr *MR) release() error {
@@ -84,7 +101,7 @@ func (mr *MR) LKey() uint32 { return mr.lkey }
 func (mr *MR) RKey() uint32 { return mr.rkey }
 
 // Addr returns the address of the first byte, for a peer's RemoteAddr.
-func (mr *MR) Addr() uint64 { return address(mr.bytes) }
+func (mr *MR) Addr() uint64 { return mr.addr }
 
 // Bytes returns the memory. It stays valid Go memory after Close.
 func (mr *MR) Bytes() []byte { return mr.bytes }
@@ -93,7 +110,7 @@ func (mr *MR) Bytes() []byte { return mr.bytes }
 // region, the request completes with an error.
 func (mr *MR) SGE(part []byte) SGE {
 	// A length that does not fit must be refused by the post, not cut short.
-	return SGE{Addr: address(part), Len: uint32(min(uint64(len(part)), math.MaxUint32)), LKey: mr.lkey}
+	return SGE{Addr: mr.addr + (address(part) - address(mr.bytes)), Len: uint32(min(uint64(len(part)), math.MaxUint32)), LKey: mr.lkey}
 }
 
 func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }

@@ -229,7 +229,7 @@ func (o *object) beginClosing() error {
 func (o *object) destroy() error {
 	// A ring must not be written once the kernel has let go of it.
 	o.setGatesTo(ErrClosed)
-	if err := o.destroyInKernel(); err != nil && !o.device.isRemoved() && !errors.Is(err, syscall.EIO) {
+	if err := o.destroyInKernel(); err != nil && !o.device.isRemoved() && !o.device.provesRemoval(err) {
 		return o.survive(err)
 	}
 	return o.bury()

@@ -16,7 +16,7 @@ import (
 const addSoftRoCE = "without an adapter, add Soft-RoCE: sudo modprobe rdma_rxe && sudo rdma link add rxe0 type rxe netdev INTERFACE"
 
 // Open opens the named device. With an empty name it opens the first usable
-// one, preferring those that have an active port.
+// one, preferring those that have an active port with an address.
 func Open(name string) (*Device, error) {
 	name = strings.TrimSpace(name)
 	device, err := open(sys.Current(), name)
@@ -55,18 +55,54 @@ func open(kernel sys.Kernel, name string) (*Device, error) {
 	return nil, fmt.Errorf("%w has that name; this host has %s", ErrNoDevice, strings.Join(names, ", "))
 }
 
-func openFirst(kernel sys.Kernel, candidates []candidate) (*Device, error) {
-	reasons := fmt.Errorf("%w is usable", ErrNoDevice)
-	for _, active := range []bool{true, false} {
-		for _, c := range slices.DeleteFunc(slices.Clone(candidates), func(c candidate) bool { return c.Active != active }) {
-			device, err := c.open(kernel)
-			if err == nil {
-				return device, nil
-			}
+// openFirst opens the first of the fittest devices.
+func openFirst(kernel sys.Kernel, candidates []candidate) (best *Device, err error) {
+	reasons, bestFitness := fmt.Errorf("%w is usable", ErrNoDevice), noGID
+	for _, c := range candidates {
+		device, err := c.open(kernel)
+		if err != nil {
 			reasons = fmt.Errorf("%w; %s: %w", reasons, c.Name, err)
+			continue
+		}
+		if f := device.fitness(); best == nil || f > bestFitness {
+			best, bestFitness, device = device, f, best
+		}
+		if device != nil {
+			_ = device.Close() // nothing was made on it
+		}
+		if bestFitness == routable {
+			break
 		}
 	}
-	return nil, reasons
+	if best == nil {
+		return nil, reasons
+	}
+	return best, nil
+}
+
+// fitness is how likely a device is to carry a connection.
+type fitness uint8
+
+const (
+	// noGID is a port that carries only Ethernet frames, however active: a
+	// switchdev uplink, or one with RoCE turned off.
+	noGID fitness = iota
+	portsDown
+	linkLocal
+	routable
+)
+
+func (d *Device) fitness() fitness {
+	entries, _ := d.queryGIDs(0)
+	switch {
+	case len(entries) == 0:
+		return noGID
+	case !d.info.Active:
+		return portsDown
+	case slices.ContainsFunc(entries, func(e GIDEntry) bool { return e.Type == GIDInfiniBand || !e.Addr.IsLinkLocalUnicast() }):
+		return routable
+	}
+	return linkLocal
 }
 
 func (c *candidate) open(kernel sys.Kernel) (*Device, error) {
@@ -79,10 +115,8 @@ func (c *candidate) open(kernel sys.Kernel) (*Device, error) {
 		objects: map[uint64]*object{}, removed: make(chan struct{}), events: make(chan Event, eventBacklog),
 	}
 	if err := d.start(c.driver); err != nil {
+		err = d.explain(err)
 		_ = d.releaseFiles()
-		if pin, ok := errors.AsType[*provider.PinError](err); ok {
-			err = d.pinFailure(pin.Bytes, pin.Err)
-		}
 		return nil, err
 	}
 	openDevices.Store(d, nil)

@@ -28,7 +28,8 @@ type PortAttr struct {
 	LinkLayer     LinkLayer
 	// ActiveMTU and MaxMTU are in bytes of payload, from 256 to 4096.
 	ActiveMTU, MaxMTU int
-	MaxMessage        uint32
+	// MaxMessage is the most bytes of one request.
+	MaxMessage uint32
 	// Lanes and LaneMbps multiply to the link's nominal speed.
 	Lanes, LaneMbps           int
 	GIDTableLen, PKeyTableLen int
@@ -81,6 +82,20 @@ func (d *Device) queryPort(port int) (PortAttr, error) {
 	if err := checkRanges(d.portLimit(port)); err != nil {
 		return PortAttr{}, err
 	}
+	return d.readPort(port)
+}
+
+// maxMessage is the longest message of the device. All its ports have the same.
+func (d *Device) maxMessage() (uint32, error) {
+	if known := d.longestMessage.Load(); known != 0 {
+		return known, nil
+	}
+	port, err := d.readPort(1)
+	d.longestMessage.Store(port.MaxMessage)
+	return port.MaxMessage, err
+}
+
+func (d *Device) readPort(port int) (PortAttr, error) {
 	var response abi.IbUverbsQueryPortRespEx
 	if err := d.channel.Call(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_QUERY_PORT,
 		ioctl.Const(abi.UVERBS_ATTR_QUERY_PORT_PORT_NUM, uint64(port)),

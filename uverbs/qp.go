@@ -88,9 +88,14 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 
 func (qp *QP) build() (err error) {
 	c, attr := &qp.config, &qp.device.attr
+	// A card's provider lays the rings out, and knows their limits better.
+	depth, recvSGEs := math.MaxInt32, math.MaxInt32
+	if qp.device.isSoftware() {
+		depth, recvSGEs = attr.MaxQPWR, attr.MaxSGE
+	}
 	if err := cmp.Or(checkRanges(limit{"Type", int(c.Type), 0, int(UD)}), checkSizes(
-		limit{"SendDepth", c.SendDepth, 0, attr.MaxQPWR}, limit{"RecvDepth", c.RecvDepth, 0, attr.MaxQPWR},
-		limit{"SendSGEs", c.SendSGEs, 0, attr.MaxSGE}, limit{"RecvSGEs", c.RecvSGEs, 0, attr.MaxSGE},
+		limit{"SendDepth", c.SendDepth, 0, depth}, limit{"RecvDepth", c.RecvDepth, 0, depth},
+		limit{"SendSGEs", c.SendSGEs, 0, attr.MaxSGE}, limit{"RecvSGEs", c.RecvSGEs, 0, recvSGEs},
 		limit{"MaxInline", c.MaxInline, 0, math.MaxUint16},
 	)); err != nil {
 		return err
@@ -98,6 +103,9 @@ func (qp *QP) build() (err error) {
 	spec := provider.QPSpec{
 		Transport: provider.Transport(c.Type), SendCQ: c.SendCQ.ring, RecvCQ: c.RecvCQ.ring, SignalAll: c.SignalAll, Kernel: (*qpKernel)(qp),
 		Caps: provider.Caps{SendDepth: c.SendDepth, RecvDepth: c.RecvDepth, SendSGEs: c.SendSGEs, RecvSGEs: c.RecvSGEs, MaxInline: c.MaxInline},
+	}
+	if spec.Caps.MaxMessage, err = qp.device.maxMessage(); err != nil {
+		return err
 	}
 	if c.SRQ != nil {
 		spec.SRQ = c.SRQ.ring

@@ -12,7 +12,7 @@ const (
 	StateInit          // receives may be posted
 	StateRTR           // ready to receive
 	StateRTS           // ready to send
-	StateSQD           // sends are held back
+	StateSQD           // sends are held back; not on mlx5
 	StateSQE           // a send failed on UC or UD; receiving goes on
 	StateError         // every request completes with StatusFlushed
 )

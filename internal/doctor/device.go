@@ -73,7 +73,16 @@ func (e *exam) port(device *uverbs.Device, link rdmanl.Port) {
 		e.unexpected("port", err)
 		return
 	}
+	addrs, err := device.Addrs(link.Index)
+	if err != nil {
+		e.unexpected("addresses", err)
+		return
+	}
 	roce := attr.LinkLayer == uverbs.Ethernet
+	if link.Netdev == "" && len(addrs) > 0 && device.Driver() != "rxe" {
+		// A pod's macvlan stands on an interface of the host's.
+		link.Netdev = addrs[0].Interface
+	}
 	state := strings.ToLower(attr.State.String())
 	switch {
 	case device.Driver() == "rxe" && (link.Netdev == "" || !InFirstNamespace()):
@@ -93,7 +102,7 @@ func (e *exam) port(device *uverbs.Device, link rdmanl.Port) {
 	if device.Driver() == "rxe" && attr.State == rdmanl.PortActive {
 		e.managementQP(device, link)
 	}
-	e.gids(device, link, roce)
+	e.gids(device, link, roce, addrs)
 	e.mtu(attr, link)
 }
 
@@ -109,7 +118,8 @@ func (e *exam) managementQP(device *uverbs.Device, link rdmanl.Port) {
 	}
 }
 
-func (e *exam) gids(device *uverbs.Device, link rdmanl.Port, roce bool) {
+// gids checks that the port has an address which rdma_cm can use from this namespace.
+func (e *exam) gids(device *uverbs.Device, link rdmanl.Port, roce bool, addrs []uverbs.PortAddr) {
 	entries, err := device.GIDs(link.Index)
 	if err != nil {
 		e.unexpected("GIDs", err)
@@ -119,10 +129,16 @@ func (e *exam) gids(device *uverbs.Device, link rdmanl.Port, roce bool) {
 	for _, entry := range entries {
 		described = append(described, fmt.Sprintf("%v (%d, %v)", entry.Addr, entry.Index, entry.Type))
 	}
-	routable := func(g uverbs.GIDEntry) bool { return g.Type == uverbs.GIDRoCEv2 && !g.Addr.IsLinkLocalUnicast() }
+	routable := func(a uverbs.PortAddr) bool { return a.GID.Type != uverbs.GIDRoCEv1 && !a.Addr.IsLinkLocalUnicast() }
 	switch {
-	case !roce || slices.ContainsFunc(entries, routable):
+	case slices.ContainsFunc(addrs, routable):
 		e.ok("GIDs", "%s", strings.Join(described, ", "))
+	case !roce:
+		e.add(Problem, "GIDs", "the port has no IPoIB address, so connections cannot be made; plain verbs work without one",
+			"sudo modprobe ib_ipoib && sudo ip address add ADDRESS/PREFIX dev INTERFACE && sudo ip link set INTERFACE up")
+	case len(entries) == 0 && device.Driver() != "rxe":
+		e.add(Problem, "GIDs", "the port has none: RoCE is turned off, or this is a switchdev uplink",
+			"devlink dev param show   # enable_roce must be true; under switchdev, use a virtual function")
 	case link.Netdev != "":
 		e.add(Problem, "GIDs", "no RoCE v2 GID but link-local ones: the interface has no IP address, or is down",
 			"sudo ip address add ADDRESS/PREFIX dev "+shellWord(link.Netdev))
@@ -133,7 +149,7 @@ func (e *exam) gids(device *uverbs.Device, link rdmanl.Port, roce bool) {
 const roceHeadroom = 104
 
 func (e *exam) mtu(attr uverbs.PortAttr, link rdmanl.Port) {
-	if attr.ActiveMTU >= attr.MaxMTU || link.Netdev == "" {
+	if attr.ActiveMTU >= attr.MaxMTU || link.Netdev == "" || attr.LinkLayer != uverbs.Ethernet {
 		e.ok("MTU", "%d", attr.ActiveMTU)
 		return
 	}

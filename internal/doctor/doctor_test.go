@@ -52,6 +52,9 @@ func TestFindings(t *testing.T) {
 		"other driver":     {config: devices(sim.DeviceConfig{DriverID: abi.RDMA_DRIVER_EFA}), status: Problem, detail: "efa", cure: "rxe add"},
 		"other ABI":        {config: devices(sim.DeviceConfig{ABI: 6}), status: Problem, detail: "ABI version 6, and Verbena knows 1", cure: "rxe add"},
 		"link down":        {prepare: down, status: Problem, detail: "down", cure: "ip link set"},
+		"no IPoIB address": {config: devices(sim.DeviceConfig{InfiniBand: true, NoAddresses: true}), status: Problem, detail: "no IPoIB address", cure: "ib_ipoib"},
+		"no address":       {config: devices(sim.DeviceConfig{NoAddresses: true}), status: Problem, detail: "no IP address", cure: "ip address add"},
+		"no RoCE":          {config: devices(sim.DeviceConfig{NoRoCE: true}), status: Problem, detail: "RoCE is turned off", cure: "enable_roce"},
 		"no fabric":        {config: devices(sim.DeviceConfig{InfiniBand: true}), prepare: down, status: Problem, detail: "down", cure: "opensm"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -16,11 +16,12 @@ var (
 	ErrTooLarge = errors.New("queue is too large for the device")
 )
 
-// PinError is the failure of a command that had to pin rings. The core turns
-// ENOMEM into its locked-memory error with the figure given here.
+// PinError is the failure of a command that had to pin memory. From its
+// figures the core tells whether the limit of locked memory was the cause.
 type PinError struct {
-	Bytes int64
-	Err   error
+	// Bytes were wanted, and Pinned were the process's already.
+	Bytes, Pinned int64
+	Err           error
 }
 
 func (e *PinError) Error() string { return e.Err.Error() }
@@ -79,7 +80,22 @@ func CheckSend(wr *work.SendWR, transport Transport, caps *Caps) error {
 			return Invalid("%v needs exactly one SGE of %d bytes, and a RemoteAddr that is a multiple of %[2]d", wr.Op, AtomicSize)
 		}
 	}
-	return CheckSGEs(wr.SGEs, caps.SendSGEs)
+	if err := CheckSGEs(wr.SGEs, caps.SendSGEs); err != nil {
+		return err
+	}
+	if length := LengthOf(wr); length > uint64(caps.MaxMessage) {
+		return Invalid("a message of %d bytes, but the device's longest is %d; split it", length, caps.MaxMessage)
+	}
+	return nil
+}
+
+// LengthOf returns the bytes of a request's data.
+func LengthOf(wr *work.SendWR) uint64 {
+	length := uint64(len(wr.Inline))
+	for i := range wr.SGEs {
+		length += uint64(wr.SGEs[i].Len)
+	}
+	return length
 }
 
 // CheckDatagram is the rule for a datagram's length, which rxe would drop in

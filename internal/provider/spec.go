@@ -17,6 +17,8 @@ type Caps struct {
 	SendDepth, RecvDepth int
 	SendSGEs, RecvSGEs   int
 	MaxInline            int
+	// MaxMessage is the longest request, in bytes.
+	MaxMessage uint32
 }
 
 // QPSpec describes a new queue pair. Its queues come from the same Context.

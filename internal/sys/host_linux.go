@@ -1,6 +1,7 @@
 package sys
 
 import (
+	"errors"
 	"net/netip"
 	"os"
 	"unsafe"
@@ -44,7 +45,30 @@ func (*hostKernel) Route(peer netip.Addr) (Route, error) {
 		return Route{}, err
 	}
 	source, _ := netip.AddrFromSlice(routes[0].Src)
-	return Route{Source: source.Unmap(), Interface: link.Attrs().Name}, nil
+	return Route{Source: source.Unmap(), Interface: link.Attrs().Name, Ifindex: routes[0].LinkIndex}, nil
+}
+
+// Interfaces reads the addresses once. Package net reads them all for each interface.
+func (*hostKernel) Interfaces() ([]Interface, error) {
+	links, linkErr := rtnetlink.LinkList()
+	networks, addrErr := rtnetlink.AddrList(nil, rtnetlink.FAMILY_ALL)
+	// A list that changed while it was read is as good as one that changes just after.
+	for _, err := range []error{linkErr, addrErr} {
+		if err != nil && !errors.Is(err, rtnetlink.ErrDumpInterrupted) {
+			return nil, err
+		}
+	}
+	addrs := map[int][]netip.Addr{}
+	for _, network := range networks {
+		addr, _ := netip.AddrFromSlice(network.IP)
+		addrs[network.LinkIndex] = append(addrs[network.LinkIndex], addr.Unmap())
+	}
+	all := make([]Interface, len(links))
+	for i, link := range links {
+		a := link.Attrs()
+		all[i] = Interface{Index: a.Index, Name: a.Name, HardwareAddr: a.HardwareAddr, Addrs: addrs[a.Index]}
+	}
+	return all, nil
 }
 
 const (

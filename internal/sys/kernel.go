@@ -31,6 +31,9 @@ type Kernel interface {
 	// Route tells how packets to a peer would leave this host.
 	Route(peer netip.Addr) (Route, error)
 
+	// Interfaces lists the network interfaces of this namespace.
+	Interfaces() ([]Interface, error)
+
 	// MapAnonymous returns zeroed pages outside the Go heap.
 	MapAnonymous(length int) ([]byte, error)
 	// Detach puts anonymous pages over a mapping, which releases the file
@@ -93,6 +96,15 @@ const (
 type Route struct {
 	Source    netip.Addr
 	Interface string
+	Ifindex   int
+}
+
+// Interface is a network interface.
+type Interface struct {
+	Index        int
+	Name         string
+	HardwareAddr []byte
+	Addrs        []netip.Addr
 }
 
 var replacement atomic.Pointer[Kernel]

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -73,7 +73,8 @@ func (x *traffic) datagrams() {
 		wr.To = &uverbs.Destination{QPNum: x.nums[receiver], QKey: oracle.QKey, Path: 0}
 		want := uverbs.Completion{Op: uverbs.OpRecv, Len: uint32(routingHeader + length), SourceQP: x.nums[sender], SourceLID: x.path.LID}
 		if x.path.GID.IsValid() {
-			want.Flags = uverbs.WithGRH
+			// On RoCE the bits of the SL tell the kind of header, and 2 is IPv4.
+			want.Flags, want.SL = uverbs.WithGRH, 2
 		}
 		x.receive(receiver, 0)
 		x.run(sender, wr, uverbs.Completion{Op: uverbs.OpSend})
@@ -109,7 +110,7 @@ func (x *traffic) windows() {
 	}
 	x.run(sender, write, uverbs.Completion{Status: uverbs.StatusRemoteAccess})
 	x.run(sender, write, uverbs.Completion{Status: uverbs.StatusFlushed})
-	if got := x.kernel.Violations(); !slices.EqualFunc(got, []sim.Rule{sim.RemoteProtection}, func(v sim.Violation, r sim.Rule) bool { return v.Rule == r }) {
+	if got := x.kernel.Violations(); !slices.EqualFunc(got, []connectx.Rule{connectx.RemoteProtection}, func(v connectx.Violation, r connectx.Rule) bool { return v.Rule == r }) {
 		x.Errorf("want only the write through the dead key, got %v", got)
 	}
 }

@@ -22,7 +22,8 @@ type Completion struct {
 	Flags CompletionFlags
 	// VendorError is the device's own code for a failure.
 	VendorError uint8
-	// SourceLID, SL and PathBits describe a datagram's path on InfiniBand.
+	// SourceLID, SL and PathBits describe a datagram's path on InfiniBand, and
+	// mean nothing on RoCE.
 	SourceLID uint16
 	SL        uint8
 	PathBits  uint8

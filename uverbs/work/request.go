@@ -9,7 +9,8 @@
 package work
 
 // SGE is a run of bytes in a registered memory region. One of length zero is
-// skipped; the longest is [MaxSGELen].
+// skipped. The longest is [MaxSGELen], and those of one request may add up to
+// the port's MaxMessage, which is 1 GiB on mlx5.
 type SGE struct {
 	Addr uint64
 	Len  uint32
@@ -62,7 +63,7 @@ type SendWR struct {
 // Bind opens a range of a memory region to the peer of one queue pair, through
 // a type-2 window that is not bound at present.
 type Bind struct {
-	// Range is not empty, and lies in a region registered with WindowBind.
+	// Range is not empty, and lies in a region. rxe needs that to have WindowBind.
 	Range SGE
 	// NewKey is the window's key from now on. It differs from the present key
 	// in its low byte only.
@@ -104,6 +105,7 @@ const (
 	RemoteRead
 	// RemoteAtomic lets a peer run atomics.
 	RemoteAtomic
-	// WindowBind lets windows be bound to a region.
+	// WindowBind lets windows be bound to a region. rxe insists on it, and mlx5
+	// binds without it. Linux counts it as writing.
 	WindowBind
 )

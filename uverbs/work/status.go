@@ -40,7 +40,7 @@ var statusTexts = map[Status]statusText{
 	StatusLocalQPOperation:     {"local queue pair error", false, "this side's device could not run the request; check its opcode and keys against the queue pair, and on rxe that the link is up and has a route"},
 	StatusLocalProtection:      {"local protection error", false, "a buffer on this side lies outside its region or lacks LocalWrite; check the SGE, its key and its protection domain"},
 	StatusFlushed:              {"flushed", false, "this side's queue pair was in the error state; look for an earlier failed completion or a disconnect"},
-	StatusBind:                 {"window bind error", false, "this side's device refused a bind or an invalidation; check the window's key and state, and that its region has WindowBind (rxe also fails so when it resends a lost packet)"},
+	StatusBind:                 {"window bind error", false, "this side's device refused a bind or an invalidation; check the window's key and state, and on rxe that its region has WindowBind (rxe also fails so when it resends a lost packet)"},
 	StatusBadResponse:          {"bad response", true, "the peer answered with an unexpected packet; connect again"},
 	StatusLocalAccess:          {"local access error", true, "the peer wrote to memory that this side had not opened to it; check the key and range that it was given"},
 	StatusRemoteInvalidRequest: {"remote invalid request", true, "the peer refused the request; check its receive buffer's size, its queue pair's rights and read depth, and an atomic's alignment"},

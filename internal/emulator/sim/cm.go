@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 const cmNode = "rdma_cm"
@@ -19,6 +20,7 @@ type connectionManager struct {
 	lastPort uint16
 	lastPSN  uint32
 	held     []*cmEvent
+	onEvent  func(CMEvent) connectx.Fault
 }
 
 // cmState is the kernel's enum rdma_cm_state, without the states that take no time here.
@@ -142,7 +144,7 @@ func (cm *connectionManager) abandon(id *cmID) {
 
 // deviceRemoved tells the users of d. A listener on the wildcard address has no device.
 func (cm *connectionManager) deviceRemoved(d *device) {
-	d.down = true // nothing leaves it any more
+	d.adapter.SetLink(false) // nothing leaves it any more
 	for _, id := range cm.sorted() {
 		if id.dev == d {
 			cm.post(id, abi.RdmaUcmEventResp{Event: uint32(DeviceRemoval)})

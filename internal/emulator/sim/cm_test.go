@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
@@ -234,7 +235,7 @@ func TestAnIdentifierMigratesWithItsEvents(t *testing.T) {
 func TestEventsAreHeldInjectedAndEndedByRemoval(t *testing.T) {
 	between(t, func(t *testing.T, c, wildcard *channel) {
 		wildcard.listen("0.0.0.0:2000", 0)
-		c.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Hold })
+		c.OnCMEvent(func(sim.CMEvent) connectx.Fault { return connectx.Hold })
 		id := c.resolve(server)
 		c.OnCMEvent(nil)
 		c.InjectCMEvent(sim.CMEvent{ID: id, Type: sim.AddrChange})

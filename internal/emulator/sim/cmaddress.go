@@ -5,10 +5,12 @@ import (
 	"errors"
 	"math/bits"
 	"net/netip"
+	"slices"
 	"syscall"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // Linux's socket addresses.
@@ -48,6 +50,9 @@ func formatAddress(address netip.AddrPort) (b socketAddress) {
 	return b
 }
 
+// standsForAny follows cma_any_addr: to rdma_cm a loopback address is a wildcard.
+func standsForAny(address netip.Addr) bool { return address.IsUnspecified() || address.IsLoopback() }
+
 func wildcardLike(address netip.Addr) netip.Addr {
 	if address.Is4() {
 		return netip.IPv4Unspecified()
@@ -77,11 +82,11 @@ func (cm *connectionManager) bind(id *cmID, local netip.AddrPort) error {
 	switch {
 	case !local.IsValid() || id.state != cmIdle:
 		return syscall.EINVAL
-	case address.IsUnspecified():
+	case standsForAny(address):
 	case !k.isLocal(address):
 		return syscall.EADDRNOTAVAIL
 	default:
-		if d = k.holder(address); d == nil || d.removed {
+		if d = k.holder(address); d == nil || d.removed || d.NoRoCE {
 			return syscall.ENODEV
 		}
 	}
@@ -115,7 +120,7 @@ func (cm *connectionManager) checkPort(id *cmID, local netip.AddrPort, reuse boo
 	for _, other := range cm.bound[local.Port()] {
 		switch mine, theirs := local.Addr(), other.local.Addr(); {
 		case other == id || reuse && other.reuse || id.oneFamily && other.oneFamily && mine.Is4() != theirs.Is4():
-		case mine.IsUnspecified() || theirs.IsUnspecified():
+		case standsForAny(mine) || standsForAny(theirs):
 			return syscall.EADDRNOTAVAIL
 		case mine == theirs:
 			return syscall.EADDRINUSE
@@ -147,7 +152,7 @@ func (cm *connectionManager) listener(address netip.AddrPort) *cmID {
 	for _, id := range cm.bound[address.Port()] {
 		own := id.local.Addr()
 		if id.state == cmListening &&
-			(own == address.Addr() || own.IsUnspecified() && (!id.oneFamily || own.Is4() == address.Addr().Is4())) {
+			(own == address.Addr() || standsForAny(own) && (!id.oneFamily || own.Is4() == address.Addr().Is4())) {
 			return id
 		}
 	}
@@ -187,23 +192,50 @@ func resolveIP(c *cmCommand, request *abi.RdmaUcmResolveIp) error {
 // resolve finds an identifier's source address, device and neighbour.
 func (cm *connectionManager) resolve(id *cmID) syscall.Errno {
 	k, peer := cm.kernel, id.remote.Addr()
+	if standsForAny(peer) {
+		return cm.resolveLoopback(id)
+	}
 	route, err := k.route(peer)
 	if errno, failed := errors.AsType[syscall.Errno](err); failed {
 		return errno
 	}
 	source := id.local.Addr()
-	if source.IsUnspecified() {
+	if standsForAny(source) {
 		source = route.Source
 	}
 	d := k.holder(source)
 	switch {
-	case d == nil || d.removed:
+	case d == nil || d.removed || d.NoRoCE:
 		return syscall.ENODEV
 	case k.holder(peer) == nil && peer != silentPeer:
 		return syscall.ETIMEDOUT
 	}
 	id.local, id.dev = netip.AddrPortFrom(source, id.local.Port()), d
 	return 0
+}
+
+// resolveLoopback takes the first device, preferring one that is up.
+func (cm *connectionManager) resolveLoopback(id *cmID) syscall.Errno {
+	if id.dev != nil {
+		return 0
+	}
+	devices := cm.kernel.present()
+	if len(devices) == 0 {
+		return syscall.ENODEV
+	}
+	id.dev = devices[max(slices.IndexFunc(devices, func(d *device) bool { return !d.down() }), 0)]
+	if id.local = netip.AddrPortFrom(netip.IPv6Loopback(), id.local.Port()); id.remote.Addr().Is4() {
+		id.local = netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), id.local.Port())
+	}
+	return 0
+}
+
+// target returns the device that an identifier's messages go to, or nil.
+func (cm *connectionManager) target(id *cmID) *device {
+	if standsForAny(id.remote.Addr()) {
+		return id.dev
+	}
+	return cm.kernel.holder(id.remote.Addr())
 }
 
 func resolveRoute(c *cmCommand, request *abi.RdmaUcmResolveRoute) error {
@@ -213,13 +245,13 @@ func resolveRoute(c *cmCommand, request *abi.RdmaUcmResolveRoute) error {
 		return err
 	case id.state != cmAddressResolved || request.TimeoutMs == 0:
 		return syscall.EINVAL
+	case !id.dev.InfiniBand && standsForAny(id.local.Addr()):
+		return syscall.ENODEV // a RoCE route needs an interface
 	}
 	id.state = cmRouteResolved
 	c.cm.notify(id, RouteResolved, 0)
 	return nil
 }
-
-const roceHopLimit = 64
 
 // path is the address that an identifier's queue pair sends to.
 func (cm *connectionManager) path(id *cmID) abi.IbUverbsAhAttr {
@@ -227,9 +259,9 @@ func (cm *connectionManager) path(id *cmID) abi.IbUverbsAhAttr {
 	if !id.dev.InfiniBand {
 		path.IsGlobal, path.Grh = 1, abi.IbUverbsGlobalRoute{
 			Dgid: id.remote.Addr().As16(), SgidIndex: uint8(id.dev.gidIndex(id.local.Addr())),
-			HopLimit: roceHopLimit, TrafficClass: id.class,
+			HopLimit: routedHopLimit, TrafficClass: id.class,
 		}
-	} else if peer := cm.kernel.holder(id.remote.Addr()); peer != nil {
+	} else if peer := cm.target(id); peer != nil {
 		path.Dlid, path.Grh.Dgid = peer.lid(), peer.gids[0].address.As16()
 	}
 	return path
@@ -244,7 +276,7 @@ func queryRoute(c *cmCommand, request *abi.RdmaUcmQuery) error {
 	if d := id.dev; d != nil {
 		response.NodeGuid, response.IbdevIndex, response.PortNum = d.wireGUID(), d.index, onlyPort
 		path, record := c.cm.path(id), &response.IbRoute[0]
-		record.Sgid, record.Dgid, record.Pkey = d.gids[path.Grh.SgidIndex].address.As16(), path.Grh.Dgid, defaultPKey
+		record.Sgid, record.Dgid, record.Pkey = d.gids[path.Grh.SgidIndex].address.As16(), path.Grh.Dgid, connectx.DefaultPKey
 		if id.state >= cmRouteResolved {
 			response.NumPaths, record.Mtu, record.Reversible = 1, uint32(d.mtu()), 1
 			record.Slid, record.Dlid = bits.ReverseBytes16(d.lid()), bits.ReverseBytes16(path.Dlid)

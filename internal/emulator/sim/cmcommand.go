@@ -38,7 +38,7 @@ func cmHandler[Request any](call Syscall, optional uintptr, run func(*cmCommand,
 		}
 		// Only a GET_EVENT that finds an event counts, since the others depend on timing.
 		if call != CMGetEvent || len(c.file.events) > 0 {
-			if err := c.cm.kernel.faults.forSyscall(call); err != nil {
+			if err := c.cm.kernel.syscalls.Decide(call); err != nil {
 				return err
 			}
 		}

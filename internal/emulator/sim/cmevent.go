@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // CMEventType is the kernel's enum rdma_cm_event_type.
@@ -49,10 +50,10 @@ type cmEvent struct {
 // OnCMEvent shows hook each event before it is queued. It may return Drop,
 // Hold or Duplicate, which change only what the process sees. The hook runs
 // with the Kernel locked, and must not call it. Nil removes it.
-func (k *Kernel) OnCMEvent(hook func(CMEvent) Fault) {
+func (k *Kernel) OnCMEvent(hook func(CMEvent) connectx.Fault) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.faults.onCMEvent = hook
+	k.cm.onEvent = hook
 }
 
 // InjectCMEvent queues an event, whatever its identifier's state, and changes
@@ -89,17 +90,17 @@ func (cm *connectionManager) notify(id *cmID, event CMEventType, failure syscall
 
 // offer queues an event unless a test objects. It tells whether the event will ever be seen.
 func (cm *connectionManager) offer(e *cmEvent) bool {
-	fault := NoFault
-	if hook := cm.kernel.faults.onCMEvent; hook != nil {
+	fault := connectx.NoFault
+	if hook := cm.onEvent; hook != nil {
 		fault = hook(CMEvent{e.Id, CMEventType(e.Event), int32(e.Status)})
 	}
 	switch {
-	case fault == Drop:
+	case fault == connectx.Drop:
 		return false
-	case fault == Hold:
+	case fault == connectx.Hold:
 		cm.held = append(cm.held, e)
 		return true
-	case fault == Duplicate && e.request == nil:
+	case fault == connectx.Duplicate && e.request == nil:
 		e.queue()
 	}
 	e.queue()

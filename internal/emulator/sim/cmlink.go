@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // linkState is the kernel's enum ib_cm_state.
@@ -37,7 +38,7 @@ const (
 
 	maxRetryCount = 7
 
-	messageTimeout = ackTimeUnit << 20
+	messageTimeout = connectx.AckTimeUnit << 20
 	messageTries   = 16
 	timewait       = time.Second
 )
@@ -66,7 +67,7 @@ func (id *cmID) learn(from *cmID, seen *abi.RdmaUcmConnParam) {
 
 // reachable returns the other end, if a message would reach it.
 func (id *cmID) reachable() *cmID {
-	if peer := id.peer; peer != nil && id.dev != nil && !id.dev.down && peer.dev != nil && !peer.dev.down {
+	if peer := id.peer; peer != nil && id.dev != nil && !id.dev.down() && peer.dev != nil && !peer.dev.down() {
 		return peer
 	}
 	return nil
@@ -109,9 +110,9 @@ func (cm *connectionManager) request(id *cmID, event abi.RdmaUcmEventResp, tries
 }
 
 func (cm *connectionManager) deliverRequest(id *cmID, event abi.RdmaUcmEventResp) (taken bool) {
-	target, listener := cm.kernel.holder(id.remote.Addr()), cm.listener(id.remote)
+	target, listener := cm.target(id), cm.listener(id.remote)
 	switch {
-	case target == nil || target.down || id.dev.down || target.InfiniBand != id.dev.InfiniBand:
+	case target == nil || target.down() || id.dev.down() || target.InfiniBand != id.dev.InfiniBand:
 		return false
 	case listener == nil:
 		cm.rejected(id, rejectNoListener, nil)
@@ -226,7 +227,7 @@ func (cm *connectionManager) disconnect(id *cmID) {
 	case linkEstablished:
 		id.link = linkDisconnectSent
 		switch {
-		case peer == nil && (id.dev.down || id.peer.dev != nil):
+		case peer == nil && (id.dev.down() || id.peer.dev != nil):
 			cm.after(id, messageTries*messageTimeout, func() { cm.ended(id, syscall.ETIMEDOUT) })
 		case peer == nil || peer.link == linkOver:
 			cm.ended(id, 0) // the other kernel answers for an identifier that is gone

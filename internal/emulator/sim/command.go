@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // verbsIoctl is RDMA_VERBS_IOCTL.
@@ -91,7 +92,7 @@ func (ctx *context) Ioctl(request uintptr, arg unsafe.Pointer) error {
 
 // admit decides whether a well-formed command may run.
 func (ctx *context) admit(call Syscall) error {
-	if err := ctx.kernel.faults.forSyscall(call); err != nil {
+	if err := ctx.kernel.syscalls.Decide(call); err != nil {
 		return err
 	}
 	switch {
@@ -134,7 +135,7 @@ func (c *command) checkAttr(attr *abi.IbUverbsAttr, spec attrSpec) error {
 	switch spec.kind {
 	case pointerIn, pointerOut:
 		// A small number here is a value where an address belongs.
-		if (attr.Len > inlineLimit || spec.kind == pointerOut && attr.Len > 0) && attr.Data < uarSize {
+		if (attr.Len > inlineLimit || spec.kind == pointerOut && attr.Len > 0) && attr.Data < connectx.UARSize {
 			return syscall.EFAULT
 		}
 	case objectIn:

@@ -2,13 +2,12 @@
 //
 // A [Kernel] stands in for the operating system below the system-call seam, so
 // the whole stack runs on it unchanged, with no root and no device. It checks
-// commands as Linux 6.12 does, reads mlx5 queue entries and writes mlx5
-// completions. Where a card would let a mistake pass by luck, it records a
-// [Violation].
+// commands as Linux 6.12 and its mlx5 driver do, and passes them on to package
+// connectx, which holds every queue to its strict rules.
 //
 // By default a request runs inside its doorbell, on the goroutine that posted
-// it. [Kernel.Pause] and [Kernel.Step] give the order to a test instead, and
-// [Kernel.Inject], [Kernel.FailSyscall] and [Kernel.OnCMEvent] make things go wrong.
+// it. Pause and Step give the order to a test instead, and Inject,
+// [Kernel.FailSyscall] and [Kernel.OnCMEvent] make things go wrong.
 package sim
 
 import (
@@ -23,7 +22,7 @@ import (
 // Config is the shape of a simulated host. The zero value has one RoCE adapter.
 type Config struct {
 	// Devices are the adapters. The nth, from 1, has the addresses 192.0.2.n
-	// and 2001:db8::n, and the first also 127.0.0.1 and ::1.
+	// and 2001:db8::n.
 	Devices []DeviceConfig
 	// LockLimit is RLIMIT_MEMLOCK in bytes. Zero is unlimited, and NoLocking is a limit of zero.
 	LockLimit int64
@@ -50,6 +49,12 @@ type DeviceConfig struct {
 	// NoWriteCombining leaves out BlueFlame, as in many virtual machines.
 	NoWriteCombining bool
 	NoWindows        bool
+	// NoRoCE leaves a port that is active and has no GID, as a switchdev uplink's.
+	NoRoCE bool
+	// NoAddresses leaves the interface without IP addresses.
+	NoAddresses bool
+	// MTU is the port's, in bytes. The default is 1,024, and 4,096 on InfiniBand.
+	MTU int
 	// CQEVersion0 makes completions name their queue pair by number alone.
 	CQEVersion0 bool
 	// UARs is how many UAR pages one context may allocate. The default is 256.
@@ -61,19 +66,7 @@ type DeviceConfig struct {
 	OpenError error
 }
 
-// The limits of a ConnectX-5.
-const (
-	maxQueueEntries = 1 << 15
-	maxSendEntry    = 1024
-	maxReceiveEntry = 512
-	maxSGEs         = 30
-	maxCQEntries    = 1 << 22
-	maxQPs          = 1 << 18
-	maxKeys         = 1 << 24
-	maxReadDepth    = 16
-	maxMessage      = 1 << 30
-	defaultUARs     = 256
-)
+const defaultUARs = 256
 
 func (c *Config) withDefaults() Config {
 	var full Config
@@ -91,6 +84,10 @@ func (c *Config) withDefaults() Config {
 func (c DeviceConfig) withDefaults(position int) DeviceConfig {
 	c.Name = cmp.Or(c.Name, fmt.Sprintf("mlx5_%d", position))
 	c.UARs = cmp.Or(c.UARs, defaultUARs)
+	if c.InfiniBand {
+		c.MTU = cmp.Or(c.MTU, 4096)
+	}
+	c.MTU = cmp.Or(c.MTU, 1024)
 	c.DriverID = cmp.Or(c.DriverID, abi.RDMA_DRIVER_MLX5)
 	c.ABI = cmp.Or(c.ABI, abi.MLX5_IB_UVERBS_ABI_VERSION)
 	return c

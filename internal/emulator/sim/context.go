@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // context is an open uverbs file.
@@ -22,7 +23,7 @@ type context struct {
 
 	handles     []handle
 	firstFree   int // no handle below it is free
-	uars        map[uint32]*uar
+	uars        map[uint32]*connectx.UAR
 	uarPages    int
 	recordPages map[uint64]*recordPage
 	eventFiles  []*eventFile
@@ -42,7 +43,7 @@ type handle struct {
 }
 
 func (k *Kernel) newContext(d *device) *context {
-	ctx := &context{dev: d, holds: 1, uars: make(map[uint32]*uar), recordPages: make(map[uint64]*recordPage)}
+	ctx := &context{dev: d, holds: 1, uars: make(map[uint32]*connectx.UAR), recordPages: make(map[uint64]*recordPage)}
 	k.install(ctx, &ctx.file, ctx.release)
 	d.contexts = append(d.contexts, ctx)
 	return ctx
@@ -146,15 +147,15 @@ func getContext(c *command) error {
 		ctx.cqeVersion = min(request.MaxCqeVersion, 1)
 	}
 	response := abi.Mlx5IbAllocUcontextResp{
-		QpTabSize: maxQPs, CacheLineSize: cacheLine, MaxSqDescSz: maxSendEntry, MaxRqDescSz: maxReceiveEntry,
-		MaxSendWqebb: maxQueueEntries, MaxRecvWr: maxQueueEntries, MaxSrqRecvWr: maxQueueEntries, NumPorts: 1,
+		QpTabSize: connectx.MaxQPs, CacheLineSize: connectx.CacheLine, MaxSqDescSz: connectx.MaxSendEntry, MaxRqDescSz: connectx.MaxReceiveEntry,
+		MaxSendWqebb: connectx.MaxQueueEntries, MaxRecvWr: connectx.MaxQueueEntries, MaxSrqRecvWr: connectx.MaxQueueEntries, NumPorts: 1,
 		CqeVersion:  ctx.cqeVersion,
 		CmdsSuppUhw: abi.MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | abi.MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
-		LogUarSize:  uint32(bits.TrailingZeros(uarSize)), NumUarsPerPage: uint32(ctx.kernel.config.PageSize / uarSize),
+		LogUarSize:  uint32(bits.TrailingZeros(connectx.UARSize)), NumUarsPerPage: uint32(ctx.kernel.config.PageSize / connectx.UARSize),
 	}
 	response.ResponseLength = uint32(min(len(c.out(abi.UVERBS_ATTR_UHW_OUT)), len(abi.Bytes(&response))))
 	if !ctx.dev.NoWriteCombining {
-		response.BfRegSize = blueFlameSize
+		response.BfRegSize = connectx.BlueFlameSize
 	}
 	put(c, abi.UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, uint32(completionVectors))
 	put(c, abi.UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT, uint64(abi.IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS))

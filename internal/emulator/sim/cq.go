@@ -5,38 +5,36 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // cq is a completion queue.
 type cq struct {
 	users
-	queueMemory
-	num     uint32
-	uar     *uar
-	entries uint32
-	stride  int
-
-	produced      uint32
-	consumed      uint32 // the doorbell record, as last read
-	overrun       bool
-	ignoreOverrun bool
-
-	armed         bool
-	solicitedOnly bool
-	sequence      uint32 // events sent
-	lastSolicited uint32 // produced, after the last entry that would wake a solicited-only waiter
-	everSolicited bool
-
+	hardware    *connectx.CQ
+	memory      queueMemory
 	channel     *eventFile
 	completions eventCount
 	events      eventTarget
 }
 
 func (c *cq) free(ctx *context) {
-	delete(ctx.kernel.cqs, c.num)
+	_ = c.hardware.Destroy() // its queue pairs have gone first
 	c.channel.forget(&c.completions)
 	c.events.forget()
-	ctx.unpinQueue(&c.queueMemory)
+	ctx.unpinQueue(&c.memory)
+}
+
+func (c *cq) notify(event connectx.Event) {
+	if event != connectx.EventCompletion {
+		c.events.notify(event)
+	} else if c.channel != nil {
+		c.channel.push(queuedEvent{element: c.events.element, source: &c.completions})
+	}
+}
+
+func (c *cq) caughtUp() bool {
+	return c.channel != nil && c.completions.unread == 0 && !c.channel.closed
 }
 
 var createCQMethod = method{CreateCQ, createCQ, []attrSpec{
@@ -58,45 +56,42 @@ func createCQ(c *command) (err error) {
 		coreFlags   = abi.IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION | abi.IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN
 		driverFlags = abi.MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD | abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX
 	)
-	ctx, k, payload := c.ctx, c.ctx.kernel, c.in(abi.UVERBS_ATTR_UHW_IN)
+	ctx, payload := c.ctx, c.in(abi.UVERBS_ATTR_UHW_IN)
 	driver, options := abi.Decode[abi.Mlx5IbCreateCq](payload), get[uint64](c, abi.UVERBS_ATTR_CREATE_CQ_FLAGS)
 	queue := &cq{
-		entries:       uint32(ceilPowerOfTwo(min(int(get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_CQE)), maxCQEntries) + 1)),
-		stride:        int(driver.CqeSize),
-		ignoreOverrun: options&abi.IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN != 0,
-		channel:       c.eventFile(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL),
-		events:        c.eventTarget(abi.UVERBS_ATTR_CREATE_CQ_EVENT_FD, abi.UVERBS_ATTR_CREATE_CQ_USER_HANDLE),
+		channel: c.eventFile(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL),
+		events:  c.eventTarget(abi.UVERBS_ATTR_CREATE_CQ_EVENT_FD, abi.UVERBS_ATTR_CREATE_CQ_USER_HANDLE),
 	}
+	spec := connectx.CQSpec{IgnoreOverrun: options&abi.IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN != 0, Strict: true, Notify: queue.notify, CaughtUp: queue.caughtUp}
+	spec.Entries = uint32(ceilPowerOfTwo(min(int(get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_CQE)), connectx.MaxCQEntries) + 1))
+	spec.Stride = int(driver.CqeSize)
 	if c.find(abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX) != nil {
-		queue.uar = ctx.uars[get[uint32](c, abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX)]
+		spec.UAR = ctx.uars[get[uint32](c, abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX)]
 	} else if driver.Flags&abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX != 0 {
-		queue.uar = ctx.uars[uint32(driver.UarPageIndex)]
+		spec.UAR = ctx.uars[uint32(driver.UarPageIndex)]
 	}
 	switch {
-	case queue.entries > maxCQEntries || options&^coreFlags != 0 ||
+	case spec.Entries > connectx.MaxCQEntries || options&^coreFlags != 0 ||
 		get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_COMP_VECTOR) >= completionVectors,
 		len(payload) < int(unsafe.Offsetof(driver.Flags)) || driver.Flags&^driverFlags != 0 ||
 			driver.Reserved0 != 0 || driver.Reserved1 != 0,
-		queue.stride != cqeSize && queue.stride != 2*cqeSize || queue.uar == nil:
+		spec.Stride != 64 && spec.Stride != 128:
 		return syscall.EINVAL
 	case driver.CqeCompEn != 0:
 		return syscall.EOPNOTSUPP
-	case len(c.out(abi.UVERBS_ATTR_UHW_OUT)) < int(unsafe.Sizeof(queue.num)):
+	case uintptr(len(c.out(abi.UVERBS_ATTR_UHW_OUT))) < sizeOf[uint32]():
 		return syscall.EFAULT
 	}
-	if queue.queueMemory, err = ctx.pinQueue(driver.BufAddr, int(queue.entries)*queue.stride, driver.DbAddr, 2); err != nil {
+	if queue.memory, err = ctx.pinQueue(driver.BufAddr, int(spec.Entries)*spec.Stride, driver.DbAddr); err != nil {
 		return err
 	}
-	queue.num = k.nextNumber()
-	k.cqs[queue.num] = queue
-	for end := queue.stride; end <= len(queue.ring.bytes); end += queue.stride {
-		if queue.ring.bytes[end-cqeSize+cqeOpOwn]>>4 != cqeInvalid {
-			k.violate(BadPlacement, 0, "entry %d of the new CQ %#x looks valid", end/queue.stride-1, queue.num)
-			break
-		}
+	spec.Ring, spec.Record = connectx.ContiguousRing(queue.memory.ring.bytes), queue.memory.record
+	if queue.hardware, err = ctx.dev.adapter.CreateCQ(spec); err != nil {
+		ctx.unpinQueue(&queue.memory)
+		return errnoOf(err)
 	}
 	c.created(abi.UVERBS_ATTR_CREATE_CQ_HANDLE, abi.UVERBS_OBJECT_CQ, queue)
-	put(c, abi.UVERBS_ATTR_CREATE_CQ_RESP_CQE, queue.entries-1)
-	put(c, abi.UVERBS_ATTR_UHW_OUT, queue.num)
+	put(c, abi.UVERBS_ATTR_CREATE_CQ_RESP_CQE, spec.Entries-1)
+	put(c, abi.UVERBS_ATTR_UHW_OUT, queue.hardware.Number())
 	return nil
 }

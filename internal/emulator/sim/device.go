@@ -2,10 +2,12 @@ package sim
 
 import (
 	"fmt"
+	"math/bits"
 	"net/netip"
 	"slices"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // device is one adapter, with one port.
@@ -15,10 +17,13 @@ type device struct {
 	index     uint32
 	addresses []netip.Addr
 	gids      []gid
-	keys      keyTable
+	adapter   *connectx.Adapter
 	contexts  []*context
-	down      bool
 	removed   bool
+
+	lastDomain  uint32
+	lastVariant uint8
+	cachedKeys  []*connectx.Key // of regions that were deregistered
 }
 
 type gid struct {
@@ -30,10 +35,8 @@ func (g gid) routable() bool { return g.kind == abi.IB_UVERBS_GID_TYPE_ROCE_V2 }
 
 const (
 	onlyPort      = 1
-	gidTableSize  = 255
-	defaultPKey   = 0xffff
+	pkeyTableSize = 128
 	subnetPrefix  = 0xfe80 << 48
-	mtu1024       = 3
 	mtu4096       = 5
 	portDown      = 1
 	portActive    = 4
@@ -48,29 +51,41 @@ const (
 func (k *Kernel) newDevice(position int, shape DeviceConfig) *device {
 	d := &device{DeviceConfig: shape, position: position, index: k.lastIndex}
 	k.lastIndex++
-	d.addresses = []netip.Addr{hostIn(fabric4, position+1), hostIn(fabric6, position+1)}
-	if position == 0 {
-		d.addresses = append(d.addresses, loopback4, netip.IPv6Loopback())
+	if !d.NoAddresses {
+		d.addresses = []netip.Addr{hostIn(fabric4, position+1), hostIn(fabric6, position+1)}
 	}
-	linkLocal := netip.AddrFrom16([16]byte(be.AppendUint64(be.AppendUint64(nil, subnetPrefix), d.guid())))
-	if d.InfiniBand {
-		d.gids = []gid{{linkLocal, abi.IB_UVERBS_GID_TYPE_IB}}
-		return d
-	}
-	// As on a real port, the first entries are the ones that do not route.
-	for _, address := range append([]netip.Addr{linkLocal}, d.addresses...) {
-		address = netip.AddrFrom16(address.As16())
-		d.gids = append(d.gids, gid{address, abi.IB_UVERBS_GID_TYPE_ROCE_V1}, gid{address, abi.IB_UVERBS_GID_TYPE_ROCE_V2})
+	d.adapter = k.fabric.AddAdapter(connectx.AdapterSpec{
+		Memory: processMemory{}, PageSize: k.config.PageSize, MTU: d.MTU, LID: d.lid(), WriteCombining: !d.NoWriteCombining,
+	})
+	switch {
+	case d.InfiniBand:
+		d.addGID(d.linkLocal(), abi.IB_UVERBS_GID_TYPE_IB)
+	case !d.NoRoCE:
+		// As on a real port, the first entries are the ones that do not route.
+		for _, address := range append([]netip.Addr{d.linkLocal()}, d.addresses...) {
+			d.addGID(address, abi.IB_UVERBS_GID_TYPE_ROCE_V1)
+			d.addGID(address, abi.IB_UVERBS_GID_TYPE_ROCE_V2)
+		}
 	}
 	return d
 }
 
+func (d *device) addGID(address netip.Addr, kind uint32) {
+	g := gid{netip.AddrFrom16(address.As16()), kind}
+	_ = d.adapter.SetGID(len(d.gids), connectx.GID{Address: address.As16(), MAC: d.mac(), RoCEv2: g.routable()}) // the table has room
+	d.gids = append(d.gids, g)
+}
+
+func (d *device) linkLocal() netip.Addr {
+	return netip.AddrFrom16([16]byte(be.AppendUint64(be.AppendUint64(nil, subnetPrefix), d.guid())))
+}
+
+func (d *device) down() bool      { return !d.adapter.LinkUp() }
 func (d *device) node() string    { return fmt.Sprintf("uverbs%d", d.position) }
 func (d *device) netdev() string  { return fmt.Sprintf("sim%d", d.position) }
 func (d *device) ifindex() uint32 { return uint32(firstIfindex + d.position) }
 func (d *device) guid() uint64    { return 0x0200_5eff_fe10_0001 + uint64(d.position) }
 func (d *device) mac() [6]byte    { return [6]byte{0x02, 0x00, 0x5e, 0x10, 0, byte(d.position + 1)} }
-func (d *device) mtuBytes() int   { return 128 << d.mtu() }
 
 func (d *device) lid() uint16 {
 	if !d.InfiniBand {
@@ -79,15 +94,11 @@ func (d *device) lid() uint16 {
 	return subnetManager + 1 + uint16(d.position)
 }
 
-func (d *device) mtu() uint8 {
-	if d.InfiniBand {
-		return mtu4096
-	}
-	return mtu1024
-}
+// mtu is the kernel's ib_mtu, in which 1 is 256 bytes.
+func (d *device) mtu() uint8 { return uint8(bits.Len(uint(d.MTU / 256))) }
 
 func (d *device) portState() (logical, physical uint8) {
-	if d.down {
+	if d.down() {
 		return portDown, physicalDown
 	}
 	return portActive, physicalUp
@@ -107,20 +118,6 @@ func (d *device) gidIndex(address netip.Addr) int {
 
 func (k *Kernel) present() []*device {
 	return slices.DeleteFunc(slices.Clone(k.devices), func(d *device) bool { return d.removed })
-}
-
-// deviceAt returns the device that packets from another reach by a GID or, on InfiniBand, by a LID.
-func (k *Kernel) deviceAt(from *device, address netip.Addr, lid uint16) *device {
-	for _, d := range k.devices {
-		if d.removed || d.InfiniBand != from.InfiniBand {
-			continue
-		}
-		if d.InfiniBand && d.lid() == lid ||
-			!d.InfiniBand && slices.ContainsFunc(d.gids, func(g gid) bool { return g.address == address }) {
-			return d
-		}
-	}
-	return nil
 }
 
 // named returns the device of a name. Naming another is a mistake in the test.
@@ -151,7 +148,8 @@ func (k *Kernel) HideDevice(name string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	d := k.named(name)
-	d.removed, d.down = true, true
+	d.removed = true
+	d.adapter.SetLink(false)
 }
 
 // RestoreDevice plugs a removed device in again, under a new index.
@@ -166,7 +164,8 @@ func (k *Kernel) RestoreDevice(name string) {
 }
 
 func (k *Kernel) unplug(d *device) {
-	d.removed, d.down = true, true
+	d.removed = true
+	d.adapter.SetLink(false)
 	for _, ctx := range slices.Clone(d.contexts) {
 		ctx.disassociate()
 	}
@@ -177,16 +176,15 @@ func (k *Kernel) SetLink(name string, up bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	d := k.named(name)
-	if d.removed || d.down != up {
+	if d.removed || d.down() != up {
 		return
 	}
-	d.down = !up
 	event := EventPortError
 	if up {
 		event = EventPortActive
 	}
 	d.raise(event)
-	k.serveWatched()
+	d.adapter.SetLink(up)
 }
 
 // RaisePortEvent sends an asynchronous event about its port to each user of a device.

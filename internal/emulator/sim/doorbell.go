@@ -1,35 +1,33 @@
 package sim
 
 import (
-	"bytes"
 	"encoding/binary"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
-// registerPage is one 4 KiB user access region, as a process has mapped it.
+// registerPage is one user access region, as a process has mapped it. It is
+// ordinary memory, from which the hook passes each store on to the adapter.
 type registerPage struct {
-	uar    *uar
-	bytes  []byte
-	halves [(uarSize - uarBlueFlame) / blueFlameHalf]struct {
-		// clean says that the half held only zeroes before the present write.
-		clean bool
-		// last says that the register's previous write went to this half.
-		last bool
-		qp   *qp // a guess at who rings next
-	}
+	ctx   *context
+	uar   *connectx.UAR
+	bytes []byte
+	// clean says that a half of a register held only zeroes before the present write.
+	clean [connectx.UARSize / connectx.BlueFlameHalf]bool
 }
 
 // DoorbellHook implements [sys.Kernel].
 func (k *Kernel) DoorbellHook() func(register unsafe.Pointer) { return k.ring }
 
 func (k *Kernel) ring(register unsafe.Pointer) {
-	offset := int(uintptr(register) % uarSize)
-	if offset == uarArm {
+	offset := int(uintptr(register) % connectx.UARSize)
+	if offset == connectx.UARArm {
 		k.gap(BeforeArm)
 		k.ringLocked(register, offset)
 		k.gap(AfterArm)
-	} else if !k.paused.Load() {
+	} else if !k.fabric.Paused() {
 		k.ringLocked(register, offset)
 	}
 }
@@ -44,102 +42,43 @@ func (k *Kernel) ringLocked(register unsafe.Pointer, offset int) {
 		}
 		k.lastPage = page
 	}
-	switch {
-	case page.uar.ctx.gone:
-	case offset == uarArm:
-		k.ringArm(page)
-	case offset >= uarBlueFlame && offset%blueFlameHalf == 0:
-		k.ringSend(page, offset)
-	default:
-		k.violate(BadDoorbell, 0, "there is no register at offset %#x", offset)
+	if !page.ctx.gone {
+		page.pass(offset)
 	}
 }
 
-// takeDoorbell reads a register and clears it. A card sees every store, but
-// here two goroutines may both store before either calls the hook. The second
-// call then finds zeroes, and looks at the records to learn what it missed.
-func (p *registerPage) takeDoorbell(offset int) (doorbell [8]byte, ok bool) {
+// pass reads a register and clears it. A card sees every store, but here two
+// goroutines may both store before either calls the hook. The second call then
+// finds zeroes, and has the adapter look at the records for what it missed.
+func (p *registerPage) pass(offset int) {
+	var doorbell [8]byte
 	value := atomic.SwapUint64((*uint64)(unsafe.Pointer(&p.bytes[offset])), 0)
+	if value == 0 {
+		p.uar.Rescan(offset)
+		return
+	}
 	binary.NativeEndian.PutUint64(doorbell[:], value)
-	return doorbell, value != 0
-}
-
-func (k *Kernel) ringArm(page *registerPage) {
-	// A waiter may have posted receives to a failed queue pair, which rings nothing.
-	defer k.serveWatched()
-	doorbell, ok := page.takeDoorbell(uarArm)
-	if !ok {
-		for _, c := range k.cqs {
-			if c.uar == page.uar {
-				c.arm(loadWord(c.record.bytes, recordArm))
-			}
-		}
+	p.uar.Store(offset, doorbell[:])
+	if offset < connectx.UARBlueFlame || offset%connectx.BlueFlameHalf != 0 {
 		return
 	}
-	word, c := be.Uint32(doorbell[:]), k.cqs[be.Uint32(doorbell[4:])]
-	switch {
-	case c == nil: // destroyed meanwhile
-	case c.uar != page.uar:
-		k.violate(BadDoorbell, 0, "CQ %#x was armed through a UAR that is not its own", c.num)
-	case word != loadWord(c.record.bytes, recordArm):
-		k.violate(BadDoorbell, 0, "CQ %#x was armed with %#x, which is not in its record", c.num, word)
-	case !c.arm(word) && c.channel != nil && c.completions.unread == 0 && !c.channel.closed:
-		k.violate(StaleArm, 0, "CQ %#x was armed with %#x after %d events", c.num, word, c.sequence)
+	clean, rest := &p.clean[offset/connectx.BlueFlameHalf], p.bytes[offset+len(doorbell):offset+connectx.BlueFlameHalf]
+	burst := [16]byte(rest) != [16]byte{}
+	if burst && *clean {
+		p.uar.Store(offset+len(doorbell), rest)
 	}
+	if burst || !*clean {
+		clear(rest)
+	}
+	*clean = true
 }
 
-func (k *Kernel) ringSend(page *registerPage, offset int) {
-	doorbell, ok := page.takeDoorbell(offset)
-	if !ok {
-		k.serve(k.ordered)
-		return
+// Resume does the waiting work, and makes doorbells work at once again.
+func (k *Kernel) Resume() {
+	k.mu.Lock()
+	for _, page := range k.registers {
+		clear(page.clean[:]) // nothing has cleaned the registers meanwhile
 	}
-	half, number := &page.halves[(offset-uarBlueFlame)/blueFlameHalf], be.Uint32(doorbell[ctrlQPNumber:])>>8
-	q := half.qp
-	if q == nil || q.num != number || q.destroyed {
-		q = k.qps[number]
-		half.qp = q
-	}
-	if q == nil || q.state == stateReset || q.sq.blocks == 0 {
-		half.clean = false
-		return // destroyed or reset meanwhile
-	}
-	k.readSendRecord(q)
-	if problem := k.checkDoorbell(q, page, offset, doorbell); problem != "" {
-		k.violate(BadDoorbell, q.num, "% x: %s", doorbell, problem)
-	}
-	for k.advance(q) {
-	}
-	if k.unsettled {
-		k.serveWatched()
-	}
-}
-
-// checkDoorbell compares a register write with the ring, and leaves the register clean.
-func (k *Kernel) checkDoorbell(q *qp, page *registerPage, offset int, doorbell [8]byte) (problem string) {
-	n := (offset - uarBlueFlame) / blueFlameHalf
-	half, other := &page.halves[n], &page.halves[n^1]
-	index := be.Uint16(doorbell[ctrlIndex:])
-	entry := q.sq.entry(index, k.request.unwrapped[:])
-	copied := page.bytes[offset+len(doorbell) : offset+blueFlameHalf]
-	blueFlame := [16]byte(copied) != [16]byte{}
-
-	switch {
-	case q.uar != page.uar:
-		problem = "this is not the queue pair's UAR"
-	case [8]byte(entry) != doorbell:
-		problem = "the ring has no such entry"
-	case index+entryBlocks(len(entry)) != q.sq.published:
-		problem = "the record does not end with this entry"
-	case !blueFlame || !half.clean:
-	case len(entry) > blueFlameHalf || !bytes.Equal(copied[:len(entry)-len(doorbell)], entry[len(doorbell):]):
-		problem = "the BlueFlame copy differs from the ring"
-	case half.last:
-		problem = "the BlueFlame halves do not alternate"
-	}
-	if blueFlame || !half.clean {
-		clear(copied)
-	}
-	half.clean, half.last, other.last = true, true, false
-	return problem
+	k.mu.Unlock()
+	k.Control.Resume()
 }

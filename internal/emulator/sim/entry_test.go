@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // Opcodes, flags and syndromes, from libmlx5's mlx5dv.h.
@@ -151,72 +151,72 @@ func TestAProvidersMistakesAreCaught(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		do   func(a, b *end)
-		rule sim.Rule
+		rule connectx.Rule
 	}{
-		"a wrong index":                {damaged(2, 9), sim.MalformedEntry},
-		"a wrong QP number":            {damaged(6, 0xee), sim.MalformedEntry},
-		"the LOCAL_INVAL opcode":       {damaged(3, 0x1b), sim.MalformedEntry},
-		"no segments":                  {damaged(7, 0), sim.MalformedEntry},
-		"no remote address":            {damaged(7, 1), sim.MalformedEntry},
-		"a record that counts entries": {damaged(7, 5), sim.MalformedEntry},
-		"an empty data segment":        {damaged(35, 0), sim.MalformedEntry},
-		"inline beyond the entry":      {func(a, _ *end) { a.post(entry(send, 0, 0, be.AppendUint64(be.AppendUint64(nil, (1<<31|13)<<32), 0))) }, sim.MalformedEntry},
-		"a bind with no check":         {damagedBind(16, 0x90), sim.MalformedEntry},
-		"a short key list":             {damagedBind(21, 1), sim.MalformedEntry},
-		"a bind with a thin mask":      {damagedBind(31, 0), sim.MalformedEntry},
-		"a bind for another QP":        {damagedBind(68, 1), sim.MalformedEntry},
+		"a wrong index":                {damaged(2, 9), connectx.MalformedEntry},
+		"a wrong QP number":            {damaged(6, 0xee), connectx.MalformedEntry},
+		"the LOCAL_INVAL opcode":       {damaged(3, 0x1b), connectx.MalformedEntry},
+		"no segments":                  {damaged(7, 0), connectx.MalformedEntry},
+		"no remote address":            {damaged(7, 1), connectx.MalformedEntry},
+		"a record that counts entries": {damaged(7, 5), connectx.MalformedEntry},
+		"an empty data segment":        {damaged(35, 0), connectx.MalformedEntry},
+		"inline beyond the entry":      {func(a, _ *end) { a.post(entry(send, 0, 0, be.AppendUint64(be.AppendUint64(nil, (1<<31|13)<<32), 0))) }, connectx.MalformedEntry},
+		"a bind with no check":         {damagedBind(16, 0x90), connectx.MalformedEntry},
+		"a short key list":             {damagedBind(21, 1), connectx.MalformedEntry},
+		"a bind with a thin mask":      {damagedBind(31, 0), connectx.MalformedEntry},
+		"a bind for another QP":        {damagedBind(68, 1), connectx.MalformedEntry},
 		"no fence after a bind": {func(a, b *end) {
 			a.post(a.bind(a.newWindow(a.pd), a.memory, a.key, 0x10))
 			a.post(writing(a, b))
-		}, sim.UnfencedUMR},
+		}, connectx.UnfencedUMR},
 		"the first entry's doorbell": {func(a, b *end) {
 			first := writing(a, b)
 			a.place(first, writing(a, b))
 			a.store(0x800, first[:8])
-		}, sim.BadDoorbell},
+		}, connectx.BadDoorbell},
 		"a torn BlueFlame copy": {func(a, b *end) {
 			a.post(writing(a, b))
 			a.store(0x900, a.place(writing(a, b)))
 			a.store(0x800, a.place(writing(a, b))[:32])
-		}, sim.BadDoorbell},
+		}, connectx.BadDoorbell},
 		"one BlueFlame half twice": {func(a, b *end) {
 			a.store(0x800, a.place(writing(a, b)))
 			a.store(0x800, a.place(writing(a, b)))
-		}, sim.BadDoorbell},
-		"a register that is none": {func(a, b *end) { a.store(0x808, a.place(writing(a, b))[:8]) }, sim.BadDoorbell},
+		}, connectx.BadDoorbell},
+		"a register that is none": {func(a, b *end) { a.store(0x808, a.place(writing(a, b))[:8]) }, connectx.BadDoorbell},
 		"an arming with no record": {func(a, _ *end) {
 			a.store(0x20, be.AppendUint32(be.AppendUint32(nil, 1<<24), a.cq.num))
-		}, sim.BadDoorbell},
+		}, connectx.BadDoorbell},
 		"a slot reused with no completion": {func(a, b *end) {
 			for range sendBlocks + 1 {
 				request := writing(a, b)
 				request[11] = 0
 				a.post(request)
 			}
-		}, sim.QueueOverrun},
+		}, connectx.QueueOverrun},
 		"a send before RTS": {func(a, b *end) {
 			early := a.newEnd()
 			a.ok(early.modify(1, stepMasks[1], pathTo(b)))
 			early.post(writing(early, b))
 			early.expect()
-		}, sim.WrongState},
+		}, connectx.WrongState},
 		"a record kept over a reset": {func(a, b *end) {
 			a.post(writing(a, b))
 			a.ok(a.modify(0, 1, pathTo(b)))
 			a.ok(a.modify(1, stepMasks[1], pathTo(b)))
-			a.broke(sim.BadPlacement, sim.WrongState)
+			a.broke(connectx.BadPlacement, connectx.WrongState)
 		}, 0},
-		"a ring unmapped in use": {func(a, _ *end) { a.ok(a.Unmap(a.ring)) }, sim.BadPlacement},
+		"a ring unmapped in use": {func(a, _ *end) { a.ok(a.Unmap(a.ring)) }, connectx.BadPlacement},
 		"a zeroed CQ": {func(a, _ *end) {
 			must(a.tryCQ(cqEntries-1, func(c *cq, _ *abi.Mlx5IbCreateCq) { clear(c.ring) }))
-		}, sim.BadPlacement},
-		"a CQ asked for at its full size": {func(a, _ *end) { must(a.tryCQ(cqEntries, func(*cq, *abi.Mlx5IbCreateCq) {})) }, sim.BadPlacement},
+		}, connectx.BadPlacement},
+		"a CQ asked for at its full size": {func(a, _ *end) { must(a.tryCQ(cqEntries, func(*cq, *abi.Mlx5IbCreateCq) {})) }, connectx.BadPlacement},
 		"two records in a cache line": {func(a, _ *end) {
 			must(a.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.DbAddr = address(a.record) + 8 }))
-		}, sim.BadPlacement},
+		}, connectx.BadPlacement},
 		"a ring inside a page": {func(a, _ *end) {
 			must(a.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.BufAddr += 64 }))
-		}, sim.BadPlacement},
+		}, connectx.BadPlacement},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, nil)

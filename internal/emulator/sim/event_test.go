@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
@@ -52,7 +53,7 @@ func TestArming(t *testing.T) {
 		b.arm(0, false)
 		a.sendTo(b, 0)
 		b.notified(0)
-		b.broke(sim.StaleArm)
+		b.broke(connectx.StaleArm)
 		b.expect(good)
 
 		b.arm(1, false)
@@ -76,7 +77,7 @@ func TestAFullCQFailsItsQueuePairs(t *testing.T) {
 			a.sendTo(b, 0)
 			b.expect(good)
 		}
-		a.broke(sim.CQOverrun)
+		a.broke(connectx.CQOverrun)
 		a.expect(make([]byte, cqEntries)...)
 		if got := a.drain(a.async); !slices.Equal(got, []sim.Event{sim.EventCQError, sim.EventQPFatal}) {
 			t.Errorf("the events are %v", got)

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // Event is an asynchronous event, numbered as in the kernel's enum ib_event_type.
@@ -116,6 +117,14 @@ func (t *eventTarget) raise(event Event) {
 		t.file.push(queuedEvent{t.element, event, &t.count})
 	}
 }
+
+var eventsOfAdapter = map[connectx.Event]Event{
+	connectx.EventEstablished: EventEstablished, connectx.EventCQError: EventCQError, connectx.EventQPFatal: EventQPFatal,
+	connectx.EventRequestError: EventRequestError, connectx.EventAccessError: EventAccessError,
+	connectx.EventLastReceive: EventLastEntryReached, connectx.EventSRQLimit: EventSRQLimit,
+}
+
+func (t *eventTarget) notify(event connectx.Event) { t.raise(eventsOfAdapter[event]) }
 
 func (t *eventTarget) forget() { t.file.forget(&t.count) }
 

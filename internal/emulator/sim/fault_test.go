@@ -6,24 +6,25 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 )
 
 func TestFaultsOfABind(t *testing.T) {
-	for fault, want := range map[sim.Fault]struct {
+	for fault, want := range map[connectx.Fault]struct {
 		now, released []byte
 		live          bool
 	}{
-		sim.Flush:          {[]byte{good, flushed, flushed}, nil, false},
-		sim.FlushApplied:   {[]byte{good, flushed, flushed}, nil, true},
-		sim.Fail:           {[]byte{good, badBind, flushed}, nil, false},
-		sim.Duplicate:      {[]byte{good, good, good, good}, nil, true},
-		sim.Hold:           {[]byte{good}, []byte{good, good}, false},
-		sim.HoldCompletion: {[]byte{good}, []byte{good, good}, true},
+		connectx.Flush:          {[]byte{good, flushed, flushed}, nil, false},
+		connectx.FlushApplied:   {[]byte{good, flushed, flushed}, nil, true},
+		connectx.Fail:           {[]byte{good, badBind, flushed}, nil, false},
+		connectx.Duplicate:      {[]byte{good, good, good, good}, nil, true},
+		connectx.Hold:           {[]byte{good}, []byte{good, good}, false},
+		connectx.HoldCompletion: {[]byte{good}, []byte{good, good}, true},
 	} {
 		t.Run(fault.String(), func(t *testing.T) {
 			a, _ := newRig(t, nil).pair()
-			injection := a.Inject(fault, sim.Match{Op: sim.OpBind, QP: a.num, Skip: 1})
+			injection := a.Inject(fault, connectx.Match{Op: connectx.OpBind, QP: a.num, Skip: 1})
 			keys := []uint32{a.newWindow(a.pd), a.newWindow(a.pd), a.newWindow(a.pd)}
 			for i, key := range keys {
 				equal(t, "fired", injection.Fired(), i == 2)
@@ -39,20 +40,20 @@ func TestFaultsOfABind(t *testing.T) {
 }
 
 func TestFaultsOfAReceive(t *testing.T) {
-	for fault, want := range map[sim.Fault]struct {
+	for fault, want := range map[connectx.Fault]struct {
 		sender, receiver []byte
 		placed           byte
 	}{
-		sim.Flush:          {[]byte{noAnswer}, []byte{flushed}, 0},
-		sim.FlushApplied:   {[]byte{good}, []byte{flushed}, 1},
-		sim.Fail:           {[]byte{peerFailed}, []byte{badLocalKey}, 0},
-		sim.Drop:           {[]byte{good}, nil, 0},
-		sim.Duplicate:      {[]byte{good}, []byte{good, good}, 1},
-		sim.HoldCompletion: {[]byte{good}, nil, 1},
+		connectx.Flush:          {[]byte{noAnswer}, []byte{flushed}, 0},
+		connectx.FlushApplied:   {[]byte{good}, []byte{flushed}, 1},
+		connectx.Fail:           {[]byte{peerFailed}, []byte{badLocalKey}, 0},
+		connectx.Drop:           {[]byte{good}, nil, 0},
+		connectx.Duplicate:      {[]byte{good}, []byte{good, good}, 1},
+		connectx.HoldCompletion: {[]byte{good}, nil, 1},
 	} {
 		t.Run(fault.String(), func(t *testing.T) {
 			a, b := newRig(t, nil).pair()
-			a.Inject(fault, sim.Match{Op: sim.OpReceive})
+			a.Inject(fault, connectx.Match{Op: connectx.OpReceive})
 			a.memory[0] = 1
 			b.receive(b.own(8))
 			a.post(entry(send, 0, 0, a.own(8)))

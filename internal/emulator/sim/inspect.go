@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // Usage counts what the process has open.
@@ -77,15 +78,16 @@ func (k *Kernel) Exposures() (all []Exposure) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, d := range k.devices {
-		for _, m := range d.keys.entries {
-			if m == nil || m.rights&remoteRights == 0 || !m.reaches() {
-				continue
+		for key := range d.adapter.Keys() {
+			// A region is contiguous here, and a window lies in one region.
+			for _, memory := range key.Exposed() {
+				c := key.Context()
+				e := Exposure{key.Name(), memory, c.Start, c.Rights&connectx.RemoteRead != 0, c.Rights&connectx.RemoteWrite != 0, c.Rights&connectx.RemoteAtomic != 0, 0}
+				if c.QP != connectx.AnyQP {
+					e.QP = c.QP
+				}
+				all = append(all, e)
 			}
-			e := Exposure{m.key, m.memory, m.start, m.rights&mayRead != 0, m.rights&mayWrite != 0, m.rights&mayUpdate != 0, 0}
-			if m.window {
-				e.QP = m.owner.num
-			}
-			all = append(all, e)
 		}
 	}
 	return all
@@ -109,32 +111,4 @@ func (k *Kernel) Exposed(buffer []byte) bool {
 		}
 	}
 	return false
-}
-
-// QPInfo is the adapter's view of a queue pair.
-type QPInfo struct {
-	Num, Peer uint32
-	// State is RESET, INIT, RTR, RTS, SQD, SQE or ERR.
-	State string
-	// Receives counts those that are posted and unused.
-	Receives int
-	// Sending tells whether the send queue has work left.
-	Sending                            bool
-	InitiatorDepth, ResponderResources int
-}
-
-// QPs returns the queue pairs, oldest first.
-func (k *Kernel) QPs() []QPInfo {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	all := make([]QPInfo, len(k.ordered))
-	for i, q := range k.ordered {
-		all[i] = QPInfo{
-			Num: q.num, Peer: q.attr.DestQpNum, State: q.state.String(),
-			Receives:       int(uint16(loadWord(q.record.bytes, recordReceive)) - q.rq.consumed),
-			Sending:        uint16(loadWord(q.record.bytes, recordSend)) != q.sq.next,
-			InitiatorDepth: int(q.attr.MaxRdAtomic), ResponderResources: int(q.attr.MaxDestRdAtomic),
-		}
-	}
-	return all
 }

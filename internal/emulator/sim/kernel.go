@@ -1,57 +1,47 @@
 package sim
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
+	"math/bits"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
 // Kernel is a simulated host with its adapters. It is safe for concurrent use,
 // and has no goroutine of its own.
 type Kernel struct {
-	config Config
-	ledger sys.Ledger
-	paused atomic.Bool
+	// Control steps the adapters, and makes their work go wrong.
+	connectx.Control
+
+	config    Config
+	ledger    sys.Ledger
+	lockLimit atomic.Int64
+	onGap     atomic.Pointer[func(Gap)]
 
 	// mu guards all else, in the Kernel and in every object below it.
-	mu         sync.Mutex
-	devices    []*device // by position, removed ones included
-	lastIndex  uint32
-	files      map[int]openFile
-	sockets    []*socket
-	memory     memory
-	cm         connectionManager
-	faults     faults
-	violations []Violation
-	violated   map[Rule]int
+	mu        sync.Mutex
+	fabric    *connectx.Fabric
+	devices   []*device // by position, removed ones included
+	lastIndex uint32
+	files     map[int]openFile
+	sockets   []*socket
+	memory    memory
+	cm        connectionManager
+	syscalls  connectx.Schedule[Syscall, error]
 
-	qps        map[uint32]*qp
-	ordered    []*qp // by age
-	cqs        map[uint32]*cq
-	lastNumber uint32
-	lastUAR    uint32
-	registers  map[uintptr]*registerPage
-	lastPage   *registerPage
-
-	watched   []*qp // failed or stalled
-	unsettled bool  // a queue pair has failed since they were last served
-	ticker    *time.Timer
-	tickEvery time.Duration
-
-	// Room for the one request that is being worked on.
-	request request
-	scatter [][]byte
-	pieces  [][]byte
-	header  [grhSize]byte
-	small   [cqeSize]byte
+	qps       map[uint32]*qp
+	lastUAR   uint32
+	registers map[uintptr]*registerPage
+	lastPage  *registerPage
 }
 
 var _ sys.Kernel = (*Kernel)(nil)
@@ -61,12 +51,12 @@ func New(config *Config) *Kernel {
 	k := &Kernel{
 		config:    config.withDefaults(),
 		files:     make(map[int]openFile),
-		violated:  make(map[Rule]int),
 		qps:       make(map[uint32]*qp),
-		cqs:       make(map[uint32]*cq),
 		registers: make(map[uintptr]*registerPage),
 	}
-	k.cm.kernel = k
+	k.fabric = connectx.NewFabric(&k.mu)
+	k.Control, k.cm.kernel = k.fabric.Control(), k
+	k.SetLockLimit(k.config.LockLimit)
 	for position, shape := range k.config.Devices {
 		k.devices = append(k.devices, k.newDevice(position, shape.withDefaults(position)))
 	}
@@ -76,29 +66,22 @@ func New(config *Config) *Kernel {
 // Close stops the Kernel. Its error lists what was left open, which it closes,
 // and each breach of a provider's Rule that Violations has not returned.
 func (k *Kernel) Close() error {
-	var problems []error
+	problems := k.ProviderFaults()
 	if left := k.Usage(); left != (Usage{}) {
 		problems = append(problems, fmt.Errorf("left open: %v", left))
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, v := range k.violations {
-		if v.Rule >= firstProviderRule {
-			problems = append(problems, v)
-		}
-	}
 	for _, f := range slices.Collect(maps.Values(k.files)) {
 		f.shut()
 	}
 	for _, d := range k.devices {
 		k.unplug(d)
 	}
-	if k.ticker != nil {
-		k.ticker.Stop()
-	}
 	// A ring's clean-up holds the Kernel, so a hook that leads to the ring would keep both for ever.
-	k.faults.onWork, k.faults.onSyscall, k.faults.onCMEvent = nil, nil, nil
-	k.faults.onGap.Store(nil)
+	k.fabric.Close()
+	k.syscalls.Hook, k.cm.onEvent = nil, nil
+	k.onGap.Store(nil)
 	if err := errors.Join(problems...); err != nil {
 		return fmt.Errorf("simulated adapter: %w", err)
 	}
@@ -119,7 +102,7 @@ func (k *Kernel) Open(path string) (sys.File, error) {
 }
 
 func (k *Kernel) open(path string) (sys.File, error) {
-	if err := k.faults.forSyscall(Open); err != nil {
+	if err := k.syscalls.Decide(Open); err != nil {
 		return nil, err
 	}
 	if k.config.NoRDMA {
@@ -150,7 +133,7 @@ func (k *Kernel) Adopt(fd int, _ string) (sys.File, error) {
 	if !ok {
 		return nil, os.NewSyscallError("fcntl", syscall.EBADF)
 	}
-	if err := k.faults.forSyscall(Adopt); err != nil {
+	if err := k.syscalls.Decide(Adopt); err != nil {
 		file.shut()
 		return nil, os.NewSyscallError("fcntl", err)
 	}
@@ -161,23 +144,44 @@ func (k *Kernel) Adopt(fd int, _ string) (sys.File, error) {
 func (k *Kernel) PageSize() int { return k.config.PageSize }
 
 // LockLimit implements [sys.Kernel].
-func (k *Kernel) LockLimit() int64 { return k.config.LockLimit }
+func (k *Kernel) LockLimit() int64 { return k.lockLimit.Load() }
+
+// SetLockLimit changes RLIMIT_MEMLOCK. What is pinned stays so.
+func (k *Kernel) SetLockLimit(bytes int64) { k.lockLimit.Store(bytes) }
 
 // Ledger implements [sys.Kernel].
 func (k *Kernel) Ledger() *sys.Ledger { return &k.ledger }
 
-// firstNumber is above the numbers of special queue pairs.
-const firstNumber = 0x100
-
-// nextNumber names a queue, or a protection domain. No two live queues share a number.
-func (k *Kernel) nextNumber() uint32 {
-	for {
-		k.lastNumber = max((k.lastNumber+1)%mask24, firstNumber)
-		if k.qps[k.lastNumber] == nil && k.cqs[k.lastNumber] == nil {
-			return k.lastNumber
-		}
-	}
+// Release lets go of all that is held: completions, then requests, then
+// connection events. For a delay, call it from a timer.
+func (k *Kernel) Release() {
+	k.Control.Release()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.cm.release()
 }
+
+// errnoOf follows cmd_status_to_err, for the statuses that the adapter gives.
+func errnoOf(refusal error) error {
+	switch refusal {
+	case nil:
+		return nil
+	case connectx.LimitExceeded:
+		return syscall.ENOMEM
+	}
+	return syscall.EINVAL
+}
+
+var be = binary.BigEndian
+
+const (
+	mask24      = 1<<24 - 1
+	segmentSize = 16
+)
+
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+
+func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
 
 // without removes an element from a list.
 func without[T comparable](list []T, element T) []T {

@@ -5,8 +5,8 @@ import (
 	"os"
 	"slices"
 	"syscall"
-	"unsafe"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
@@ -22,16 +22,6 @@ type mapping struct {
 	device   *context // whose file is mapped, if any
 	pins     int
 	unmapped bool // by the process, but the adapter still has the pages
-}
-
-// userBytes is the process's memory at an address that arrived as a number.
-//
-//go:nocheckptr
-func userBytes(address uint64, length int) []byte {
-	if address == 0 {
-		return nil
-	}
-	return unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), length)
 }
 
 // search returns the mapping that holds an address, or else where one would go.
@@ -71,7 +61,7 @@ func (k *Kernel) mapPages(length int) (*mapping, error) {
 func (k *Kernel) MapAnonymous(length int) ([]byte, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := k.faults.forSyscall(MapAnonymous); err != nil {
+	if err := k.syscalls.Decide(MapAnonymous); err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
 	m, err := k.mapPages(length)
@@ -112,14 +102,14 @@ func (k *Kernel) Unmap(bytes []byte) error {
 // letGo ends the process's hold on a mapping's pages, and tells whether the adapter has none either.
 func (k *Kernel) letGo(m *mapping) bool {
 	if ctx := m.device; ctx != nil {
-		for offset := 0; offset < len(m.bytes); offset += uarSize {
+		for offset := 0; offset < len(m.bytes); offset += connectx.UARSize {
 			delete(k.registers, spanOf(m.bytes[offset:]).start)
 		}
 		m.device, k.lastPage = nil, nil
 		ctx.release()
 	}
 	if m.pins > 0 {
-		k.violate(BadPlacement, 0, "%d bytes at %p were unmapped while pinned", len(m.bytes), m.bytes)
+		k.fabric.Violate(connectx.BadPlacement, 0, "%d bytes at %p were unmapped while pinned", len(m.bytes), m.bytes)
 	}
 	return m.pins == 0
 }
@@ -137,18 +127,18 @@ type pinned struct {
 }
 
 // pin follows ib_umem_get: every page that a range touches counts, each time.
-func (k *Kernel) pin(address, length uint64) (pinned, error) {
+func (k *Kernel) pin(address, length uint64, write bool) (pinned, error) {
 	const addressSpace = 1 << 48
 	switch {
 	case length == 0 || address+length < address:
 		return pinned{}, syscall.EINVAL
-	case k.config.LockLimit == 0:
+	case k.LockLimit() == 0:
 		return pinned{}, syscall.EPERM
 	}
 	page := uint64(k.config.PageSize)
 	charge := ((address+length-1)/page - address/page + 1) * page
 	switch {
-	case charge > uint64(k.config.LockLimit-k.memory.pinned):
+	case charge > uint64(max(k.LockLimit()-k.memory.pinned, 0)):
 		return pinned{}, syscall.ENOMEM
 	case address < page || address+length > addressSpace:
 		return pinned{}, syscall.EFAULT
@@ -159,6 +149,8 @@ func (k *Kernel) pin(address, length uint64) (pinned, error) {
 			return pinned{}, syscall.EFAULT
 		}
 		p.mapping.pins++
+	} else if !pinnable(spanOf(p.bytes), write) {
+		return pinned{}, syscall.EFAULT
 	}
 	k.memory.pinned += p.charge
 	return p, nil

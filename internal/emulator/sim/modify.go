@@ -1,185 +1,156 @@
 package sim
 
 import (
+	"cmp"
 	"syscall"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
-
-// qpState is the kernel's enum ib_qp_state.
-type qpState uint8
-
-const (
-	stateReset qpState = iota
-	stateInit
-	stateRTR
-	stateRTS
-	stateDrained
-	stateSendError
-	stateError
-)
-
-func (s qpState) String() string {
-	return [...]string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}[s]
-}
-
-func (s qpState) receives() bool { return s >= stateRTR && s < stateError }
-
-// The kernel's enum ib_qp_attr_mask.
-const (
-	setState = 1 << iota
-	setCurrentState
-	setDrainedEvent
-	setAccess
-	setPKey
-	setPort
-	setQKey
-	setPath
-	setMTU
-	setTimeout
-	setRetries
-	setRNRRetries
-	setReceivePSN
-	setInitiatorDepth
-	setAlternatePath
-	setRNRTimer
-	setSendPSN
-	setResponderResources
-	setMigration
-	setCapacity
-	setDestination
-
-	standardAttributes = 1<<iota - 1
-)
-
-// transition is the attributes that a change of state needs and allows, by qpKind.
-type transition struct{ required, optional [3]uint32 }
-
-const (
-	toInit         = setPKey | setPort
-	toRTR          = setPath | setMTU | setDestination | setReceivePSN
-	connectedExtra = setAlternatePath | setAccess
-	sendingExtra   = setCurrentState | connectedExtra | setMigration
-	retryCounts    = setTimeout | setRetries | setRNRRetries
-)
-
-var (
-	initAttributes = [3]uint32{toInit | setAccess, toInit | setAccess, toInit | setQKey}
-	whileSending   = [3]uint32{sendingExtra | setRNRTimer, sendingExtra, setCurrentState | setQKey}
-)
-
-// transitions is the kernel's qp_state_table, but for the moves to RESET and ERR.
-var transitions = map[[2]qpState]transition{
-	{stateReset, stateInit}: {required: initAttributes},
-	{stateInit, stateInit}:  {optional: initAttributes},
-	{stateInit, stateRTR}: {
-		required: [3]uint32{toRTR | setResponderResources | setRNRTimer, toRTR, 0},
-		optional: [3]uint32{connectedExtra | setPKey, connectedExtra | setPKey, setPKey | setQKey},
-	},
-	{stateRTR, stateRTS}: {
-		required: [3]uint32{setSendPSN | retryCounts | setInitiatorDepth, setSendPSN, setSendPSN},
-		optional: whileSending,
-	},
-	{stateRTS, stateRTS}:       {optional: whileSending},
-	{stateRTS, stateDrained}:   {optional: [3]uint32{setDrainedEvent, setDrainedEvent, setDrainedEvent}},
-	{stateDrained, stateRTS}:   {optional: whileSending},
-	{stateSendError, stateRTS}: {optional: [3]uint32{0, setCurrentState | setAccess, setCurrentState | setQKey}},
-}
-
-func (q *qp) mayMove(to qpState, mask uint32) bool {
-	move, known := transitions[[2]qpState{q.state, to}]
-	if !known && to != stateReset && (to != stateError || q.state == stateReset) {
-		return false
-	}
-	required := move.required[q.kind]
-	return mask&required == required && mask&^(required|move.optional[q.kind]|setState) == 0
-}
 
 func modifyQPExtended(c *command, request *abi.IbUverbsExModifyQp, response *abi.IbUverbsExModifyQpResp) error {
 	response.ResponseLength = uint32(unsafe.Sizeof(*response))
 	return modifyQP(c, &request.Base, nil)
 }
 
+// controlledQKey marks a Q_Key that needs a privilege.
+const controlledQKey = 1 << 31
+
+// modifyQP has the checks of the core, and then those of mlx5_ib_modify_qp.
 func modifyQP(c *command, request *abi.IbUverbsModifyQp, _ *noResponse) error {
-	k, mask := c.ctx.kernel, request.AttrMask
+	has := func(bits uint32) bool { return request.AttrMask&bits != 0 }
+	if has(^uint32(standardAttributes)) {
+		return syscall.EOPNOTSUPP
+	}
+	q, err := lookUp[*qp](c.ctx, abi.UVERBS_OBJECT_QP, request.QpHandle)
+	switch {
+	case err != nil:
+		return err
+	case has(setPort) && request.PortNum != onlyPort,
+		has(setPath) && request.Dest.PortNum != onlyPort,
+		has(setPath) && has(setState) && qpState(request.QpState) == stateRTR && q.port != onlyPort,
+		has(setAlternatePath) && (request.AltPortNum != onlyPort || request.AltDest.PortNum != onlyPort),
+		has(setCurrentState) && qpState(request.CurQpState) > stateError,
+		has(setState) && qpState(request.QpState) > stateError:
+		return syscall.EINVAL
+	case has(setQKey) && request.Qkey&controlledQKey != 0 && !c.ctx.kernel.config.Privileged:
+		return syscall.EPERM
+	}
+	var path connectx.Path
+	if has(setPath) {
+		if path, err = c.ctx.kernel.resolvePath(c.ctx.dev, &request.Dest, q.transport != connectx.Datagram); err != nil {
+			return err
+		}
+	}
+	if has(setAlternatePath) {
+		// InfiniBand has them, but the adapter never fails over.
+		if _, err := c.ctx.kernel.resolvePath(c.ctx.dev, &request.AltDest, false); err != nil || !c.ctx.dev.InfiniBand {
+			return cmp.Or(err, error(syscall.EINVAL))
+		}
+	}
+	return q.modify(request, path)
+}
+
+func (q *qp) modify(r *abi.IbUverbsModifyQp, path connectx.Path) error {
+	has := func(bits uint32) bool { return r.AttrMask&bits != 0 }
+	from := q.state
+	if has(setCurrentState) {
+		from = qpState(r.CurQpState)
+	}
+	to := from
+	if has(setState) {
+		to = qpState(r.QpState)
+	}
+	move, allowed := moveFor(q.transport, from, to, r.AttrMask)
+	var rateKnown bool
+	path.Rate, rateKnown = adapterRate(r.Dest.StaticRate)
+	switch {
+	case !allowed,
+		has(setPKey) && r.PkeyIndex >= pkeyTableSize,
+		has(setPath) && !rateKnown,
+		has(setMTU) && (r.PathMtu == 0 || r.PathMtu > mtu4096),
+		has(setInitiatorDepth) && r.MaxRdAtomic > connectx.MaxReadDepth,
+		has(setResponderResources) && r.MaxDestRdAtomic > connectx.MaxReadDepth:
+		return syscall.EINVAL
+	case from == stateReset && to == stateReset:
+		return nil
+	}
+	next := q.driverState
+	if next.state = to; has(setAccess) {
+		next.access = access(r.QpAccessFlags)
+	}
+	if has(setResponderResources) {
+		next.responderResources = r.MaxDestRdAtomic
+	}
+	if has(setPort) {
+		next.port = r.PortNum
+	}
+	context := q.context(r, &next)
+	if has(setPath) {
+		context.Path = path
+	}
+	if err := q.hardware.Modify(move, optionsFor(q.transport, r.AttrMask), &context); err != nil {
+		return errnoOf(err)
+	}
+	q.driverState = next
+	return nil
+}
+
+// migrationStates turns the kernel's ib_mig_state into the adapter's.
+var migrationStates = map[uint8]uint8{0: 3, 1: 1, 2: 0}
+
+// context words a request for the adapter. A command reads only the fields that
+// its move needs and its options name, so the mask matters for few.
+func (q *qp) context(r *abi.IbUverbsModifyQp, next *driverState) connectx.QPContext {
+	c := connectx.QPContext{
+		Domain: q.pd.num, Migration: migrationStates[0], Port: r.PortNum, PKeyIndex: r.PkeyIndex, MTU: mtu4096, SendPSN: r.SqPsn & mask24,
+	}
+	if q.transport == connectx.Datagram {
+		c.QKey = r.Qkey
+		return c
+	}
+	c.MTU, c.RemoteQP, c.ReceivePSN = r.PathMtu, r.DestQpNum&mask24, r.RqPsn&mask24
+	if r.AttrMask&setMigration != 0 {
+		c.Migration = migrationStates[r.PathMigState]
+	}
+	// With no resources for them, reads and atomics are turned off in silence.
+	if c.Rights = next.access.rights() & connectx.RemoteRights; next.responderResources == 0 {
+		c.Rights &= connectx.RemoteWrite
+	}
+	if q.transport == connectx.Reliable {
+		c.InitiatorDepth, c.ResponderResources = int(r.MaxRdAtomic), int(r.MaxDestRdAtomic)
+		c.Timeout, c.Retries, c.RNRTimer, c.RNRRetries = r.Timeout&31, r.RetryCnt&7, r.MinRnrTimer&31, r.RnrRetry&7
+	}
+	return c
+}
+
+// queryQP also brings the driver's idea of the state up to date.
+func queryQP(c *command, request *abi.IbUverbsQueryQp, response *abi.IbUverbsQueryQpResp) error {
 	q, err := lookUp[*qp](c.ctx, abi.UVERBS_OBJECT_QP, request.QpHandle)
 	if err != nil {
 		return err
 	}
-	has := func(bit uint32) bool { return mask&bit != 0 }
-	to := q.state
-	if has(setState) {
-		to = qpState(request.QpState)
+	h := q.hardware.Context()
+	q.state = statesOfAdapter[h.State]
+	*response = abi.IbUverbsQueryQpResp{
+		QpState: uint8(q.state), CurQpState: uint8(q.state), PortNum: h.Port, PkeyIndex: h.PKeyIndex, PathMtu: h.MTU,
+		Qkey: h.QKey, RqPsn: h.ReceivePSN, SqPsn: h.SendPSN, DestQpNum: h.RemoteQP, QpAccessFlags: uint32(accessOf(h.Rights)),
+		MinRnrTimer: h.RNRTimer, Timeout: h.Timeout, RetryCnt: h.Retries, RnrRetry: h.RNRRetries,
+		// The adapter keeps only the logarithms of these, and the driver knows nothing of the send queue.
+		MaxRdAtomic: uint8(ceilPowerOfTwo(h.InitiatorDepth)), MaxDestRdAtomic: uint8(ceilPowerOfTwo(h.ResponderResources)),
+		MaxRecvWr: q.receives, MaxRecvSge: q.receiveSGEs,
 	}
-	switch {
-	case mask&^standardAttributes != 0 || has(setAlternatePath):
-		return syscall.EOPNOTSUPP
-	case has(setQKey) && request.Qkey&controlledQKey != 0 && !k.config.Privileged:
-		return syscall.EPERM
-	case !q.mayMove(to, mask),
-		has(setCurrentState) && qpState(request.CurQpState) != q.state,
-		has(setPort) && request.PortNum != onlyPort,
-		has(setPKey) && request.PkeyIndex != 0,
-		has(setMTU) && (request.PathMtu == 0 || request.PathMtu > q.dev.mtu()),
-		has(setInitiatorDepth) && request.MaxRdAtomic > maxReadDepth,
-		has(setResponderResources) && request.MaxDestRdAtomic > maxReadDepth:
-		return syscall.EINVAL
-	}
-	if has(setPath) {
-		if q.route, err = k.resolvePath(q.dev, &request.Dest); err != nil {
-			return err
+	for state, ofAdapter := range migrationStates {
+		if ofAdapter == h.Migration {
+			response.PathMigState = state
 		}
 	}
-	q.keep(request)
-	k.move(q, to)
-	if has(setDrainedEvent) && request.EnSqdAsyncNotify != 0 {
-		q.events.raise(EventSendDrained)
+	if q.transport != connectx.Datagram && h.Port != 0 {
+		response.Dest = c.ctx.dev.describePath(&h.Path)
+	}
+	if q.signalAll {
+		response.SqSigAll = 1
 	}
 	return nil
-}
-
-func keepIf[T any](set uint32, to *T, value T) {
-	if set != 0 {
-		*to = value
-	}
-}
-
-func (q *qp) keep(r *abi.IbUverbsModifyQp) {
-	a, mask := &q.attr, r.AttrMask
-	keepIf(mask&setAccess, &a.QpAccessFlags, r.QpAccessFlags)
-	keepIf(mask&setPort, &a.PortNum, r.PortNum)
-	keepIf(mask&setQKey, &a.Qkey, r.Qkey)
-	keepIf(mask&setPath, &a.Dest, r.Dest)
-	keepIf(mask&setMTU, &a.PathMtu, r.PathMtu)
-	keepIf(mask&setTimeout, &a.Timeout, r.Timeout)
-	keepIf(mask&setRetries, &a.RetryCnt, r.RetryCnt)
-	keepIf(mask&setRNRRetries, &a.RnrRetry, r.RnrRetry)
-	keepIf(mask&setReceivePSN, &a.RqPsn, r.RqPsn)
-	keepIf(mask&setSendPSN, &a.SqPsn, r.SqPsn)
-	keepIf(mask&setInitiatorDepth, &a.MaxRdAtomic, r.MaxRdAtomic)
-	keepIf(mask&setResponderResources, &a.MaxDestRdAtomic, r.MaxDestRdAtomic)
-	keepIf(mask&setRNRTimer, &a.MinRnrTimer, r.MinRnrTimer)
-	keepIf(mask&setDestination, &a.DestQpNum, r.DestQpNum&mask24)
-}
-
-func (k *Kernel) move(q *qp, to qpState) {
-	switch {
-	case to == stateError:
-		k.fail(q)
-	case to == stateReset:
-		q.reset()
-	case q.state == stateReset && loadWord(q.record.bytes, recordSend) != 0:
-		k.violate(BadPlacement, q.num, "its record was not zeroed after a reset")
-	}
-	q.state = to
-	k.serve([]*qp{q})
-}
-
-// reset forgets all work, with no completions.
-func (q *qp) reset() {
-	q.sq = sendQueue{reporter: reporter{cq: q.sq.cq}, ring: q.sq.ring, blocks: q.sq.blocks}
-	q.receipts = reporter{cq: q.receipts.cq}
-	q.rq.posted, q.rq.consumed = 0, 0
-	q.attr, q.route, q.peer, q.established, q.cut = abi.IbUverbsModifyQp{}, nil, nil, false, false
 }

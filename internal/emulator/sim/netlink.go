@@ -23,7 +23,7 @@ type socket struct {
 func (k *Kernel) Netlink() (*netlink.Conn, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := k.faults.forSyscall(NetlinkDial); err != nil {
+	if err := k.syscalls.Decide(NetlinkDial); err != nil {
 		return nil, err
 	}
 	if k.config.NoRDMA {
@@ -46,7 +46,7 @@ func (s *socket) SendMessages(requests []netlink.Message) error {
 
 func (s *socket) Send(request netlink.Message) error {
 	return s.do(func() error {
-		if err := s.kernel.faults.forSyscall(NetlinkRequest); err != nil {
+		if err := s.kernel.syscalls.Decide(NetlinkRequest); err != nil {
 			return err
 		}
 		parts, err := s.kernel.answer(request)

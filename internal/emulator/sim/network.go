@@ -22,7 +22,6 @@ var (
 	fabric4    = netip.MustParsePrefix("192.0.2.0/24")
 	fabric6    = netip.MustParsePrefix("2001:db8::/64")
 	ethernet   = netip.MustParsePrefix("198.51.100.0/24")
-	loopback4  = netip.MustParseAddr("127.0.0.1")
 	silentPeer = netip.MustParseAddr(SilentPeer)
 )
 
@@ -48,7 +47,7 @@ func (k *Kernel) holder(address netip.Addr) *device {
 func (k *Kernel) Route(peer netip.Addr) (sys.Route, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := k.faults.forSyscall(Route); err != nil {
+	if err := k.syscalls.Decide(Route); err != nil {
 		return sys.Route{}, err
 	}
 	return k.route(peer)
@@ -57,7 +56,7 @@ func (k *Kernel) Route(peer netip.Addr) (sys.Route, error) {
 func (k *Kernel) route(peer netip.Addr) (sys.Route, error) {
 	peer = peer.Unmap().WithZone("")
 	if d := k.holder(peer); d != nil {
-		return sys.Route{Source: peer, Interface: d.netdev()}, nil
+		return sys.Route{Source: peer, Interface: d.netdev(), Ifindex: int(d.ifindex())}, nil
 	}
 	switch {
 	case peer.IsLoopback():
@@ -74,4 +73,24 @@ func (k *Kernel) route(peer netip.Addr) (sys.Route, error) {
 
 func (k *Kernel) isLocal(address netip.Addr) bool {
 	return k.holder(address) != nil || address.IsLoopback() || address == hostIn(ethernet, 1)
+}
+
+// Interfaces implements [sys.Kernel].
+func (k *Kernel) Interfaces() ([]sys.Interface, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if err := k.syscalls.Decide(Interfaces); err != nil {
+		return nil, err
+	}
+	all := []sys.Interface{{Index: 1, Name: "lo", Addrs: []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()}}}
+	for _, d := range k.devices {
+		mac := d.mac()
+		netdev := sys.Interface{Index: int(d.ifindex()), Name: d.netdev(), HardwareAddr: mac[:], Addrs: append(slices.Clone(d.addresses), d.linkLocal())}
+		if d.InfiniBand {
+			// Four bytes for a queue pair, and then the port's GID.
+			netdev.HardwareAddr = append(make([]byte, 4), d.linkLocal().AsSlice()...)
+		}
+		all = append(all, netdev)
+	}
+	return append(all, sys.Interface{Index: len(all) + 1, Name: "eth0", Addrs: []netip.Addr{hostIn(ethernet, 1)}}), nil
 }

@@ -7,31 +7,101 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
-// resolvePath checks an address as rdma_check_ah_attr does, and on RoCE looks
-// its neighbour up. It returns the device there, which is nil if none is.
-func (k *Kernel) resolvePath(from *device, path *abi.IbUverbsQpDest) (*device, error) {
-	destination := netip.AddrFrom16(path.Dgid)
-	source, known := from.gid(int(path.SgidIndex))
+const (
+	// routedHopLimit comes from the route, in place of the caller's.
+	routedHopLimit = 64
+	flowLabelMask  = 1<<20 - 1
+)
+
+// resolvePath checks an address as rdma_check_ah_attr does and, if asked to,
+// looks its neighbour up on RoCE.
+func (k *Kernel) resolvePath(from *device, to *abi.IbUverbsQpDest, findNeighbour bool) (path connectx.Path, err error) {
+	source, known := from.gid(int(to.SgidIndex))
 	switch {
-	case path.PortNum != onlyPort || path.IsGlobal == 0 && !from.InfiniBand:
-		return nil, syscall.EINVAL
-	case path.IsGlobal != 0 && !known:
-		return nil, syscall.ENODATA
+	case to.PortNum != onlyPort || to.IsGlobal == 0 && !from.InfiniBand, to.IsGlobal != 0 && to.SgidIndex >= connectx.GIDTableSize:
+		return path, syscall.EINVAL
+	case to.IsGlobal != 0 && !known:
+		return path, syscall.ENODATA
+	case to.IsGlobal != 0:
+		path = connectx.Path{GID: to.Dgid, Source: to.SgidIndex, HopLimit: to.HopLimit, Class: to.TrafficClass, FlowLabel: to.FlowLabel & flowLabelMask}
 	}
-	target := k.deviceAt(from, destination, path.Dlid)
-	switch {
-	case from.InfiniBand || destination.IsMulticast():
-	case source.routable() && source.address.Is4In6() != destination.Is4In6():
-		return nil, syscall.EINVAL
-	case target == nil && destination.Unmap() != silentPeer:
-		if _, err := k.route(destination); err != nil {
-			return nil, err
+	if from.InfiniBand {
+		path.LID, path.PathBits, path.Level, path.Global = to.Dlid, to.SrcPathBits&0x7f, to.Sl&0xf, to.IsGlobal != 0
+	} else if findNeighbour {
+		err = k.findNeighbour(source, &path)
+	}
+	return path, err
+}
+
+// findNeighbour follows ib_resolve_eth_dmac.
+func (k *Kernel) findNeighbour(source gid, path *connectx.Path) error {
+	destination := netip.AddrFrom16(path.GID)
+	if destination.IsMulticast() {
+		return nil
+	}
+	if source.address.Is4In6() != destination.Is4In6() {
+		return syscall.EINVAL
+	}
+	path.HopLimit = routedHopLimit
+	for _, d := range k.present() {
+		if !d.InfiniBand && slices.ContainsFunc(d.gids, func(g gid) bool { return g.address == destination }) {
+			path.MAC = d.mac()
+			return nil
 		}
-		return nil, syscall.ETIMEDOUT
 	}
-	return target, nil
+	switch _, err := k.route(destination); {
+	case destination.Unmap() == silentPeer || destination.Unmap().IsLoopback():
+		return nil
+	case err != nil:
+		return err
+	}
+	return syscall.ETIMEDOUT
+}
+
+// describePath follows to_rdma_ah_attr, which knows no service level on RoCE.
+func (d *device) describePath(path *connectx.Path) abi.IbUverbsQpDest {
+	dest := abi.IbUverbsQpDest{PortNum: onlyPort, Dlid: path.LID, SrcPathBits: path.PathBits, Sl: path.Level, StaticRate: kernelRate(path.Rate)}
+	if path.Global || !d.InfiniBand {
+		dest.IsGlobal, dest.Dgid, dest.SgidIndex = 1, path.GID, path.Source
+		dest.HopLimit, dest.TrafficClass, dest.FlowLabel = path.HopLimit, path.Class, path.FlowLabel
+	}
+	return dest
+}
+
+// newRates are the kernel's ib_rate for each of the adapter's first codes. Its
+// later codes are the kernel's first rates, moved up by rateOffset.
+var newRates = [...]uint8{0, 12, 15, 16, 17, 20, 21}
+
+const (
+	rateOffset           = 5
+	slowestRate, rate800 = 2, 23
+	lastRateCode         = 15
+)
+
+// adapterRate follows mlx5r_ib_rate, for an adapter that has every code.
+func adapterRate(rate uint8) (code uint8, known bool) {
+	switch {
+	case rate == 0 || rate == rate800:
+		return 0, true
+	case rate < slowestRate || rate > rate800:
+		return 0, false
+	}
+	for ; rate+rateOffset > lastRateCode; rate-- {
+		if i := slices.Index(newRates[:], rate); i >= 0 {
+			return uint8(i), true
+		}
+	}
+	return rate + rateOffset, true
+}
+
+func kernelRate(code uint8) uint8 {
+	if int(code) < len(newRates) {
+		return newRates[code]
+	}
+	return code - rateOffset
 }
 
 // ah is an address handle. The provider keeps the address itself.
@@ -46,9 +116,9 @@ func createAH(c *command, request *abi.IbUverbsCreateAh, response *abi.IbUverbsC
 		return err
 	}
 	attr := request.Attr
-	target, err := c.ctx.kernel.resolvePath(c.ctx.dev, &abi.IbUverbsQpDest{
+	path, err := c.ctx.kernel.resolvePath(c.ctx.dev, &abi.IbUverbsQpDest{
 		Dgid: attr.Grh.Dgid, SgidIndex: attr.Grh.SgidIndex, Dlid: attr.Dlid, IsGlobal: attr.IsGlobal, PortNum: attr.PortNum,
-	})
+	}, true)
 	if err != nil {
 		return err
 	}
@@ -58,42 +128,13 @@ func createAH(c *command, request *abi.IbUverbsCreateAh, response *abi.IbUverbsC
 		if len(c.out(abi.UVERBS_ATTR_UHW_OUT)) < int(driver.ResponseLength) {
 			return syscall.EINVAL
 		}
-		if target != nil {
-			driver.Dmac = target.mac()
-		}
+		driver.Dmac = path.MAC
 		put(c, abi.UVERBS_ATTR_UHW_OUT, driver)
+	}
+	if _, known := adapterRate(attr.StaticRate); !known {
+		return syscall.EINVAL
 	}
 	domain.users++
 	response.AhHandle = c.ctx.add(abi.UVERBS_OBJECT_AH, &ah{domain})
-	return nil
-}
-
-// member returns the queue pair of a multicast command, and its group.
-func member(c *command, handle uint32, gid [16]byte) (*qp, netip.Addr, error) {
-	group := netip.AddrFrom16(gid)
-	q, err := lookUp[*qp](c.ctx, abi.UVERBS_OBJECT_QP, handle)
-	if err == nil && (q.kind != datagram || !group.IsMulticast()) {
-		err = syscall.EINVAL
-	}
-	return q, group, err
-}
-
-func attachGroup(c *command, request *abi.IbUverbsAttachMcast, _ *noResponse) error {
-	q, group, err := member(c, request.QpHandle, request.Gid)
-	if err == nil && !slices.Contains(q.groups, group) {
-		q.groups = append(q.groups, group)
-	}
-	return err
-}
-
-func detachGroup(c *command, request *abi.IbUverbsDetachMcast, _ *noResponse) error {
-	q, group, err := member(c, request.QpHandle, request.Gid)
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(q.groups, group) {
-		return syscall.EINVAL
-	}
-	q.groups = without(q.groups, group)
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 const mayRead, mayWrite = 0x10, 0x20
@@ -34,27 +34,27 @@ func TestKeysAreEnforced(t *testing.T) {
 	for name, c := range map[string]struct {
 		request  func(a, b *end) []byte
 		syndrome byte
-		rule     sim.Rule
+		rule     connectx.Rule
 	}{
-		"a wrong key byte": {func(a, b *end) []byte { return writeTo(a, b.memory[:8], b.key^1) }, badRemoteKey, sim.RemoteProtection},
-		"past a region":    {func(a, b *end) []byte { return entry(write, 0, 0, remote(b.memory[4089:], b.key), a.own(8)) }, badRemoteKey, sim.RemoteProtection},
+		"a wrong key byte": {func(a, b *end) []byte { return writeTo(a, b.memory[:8], b.key^1) }, badRemoteKey, connectx.RemoteProtection},
+		"past a region":    {func(a, b *end) []byte { return entry(write, 0, 0, remote(b.memory[4089:], b.key), a.own(8)) }, badRemoteKey, connectx.RemoteProtection},
 		"a region's rights": {func(a, b *end) []byte {
 			return writeTo(a, b.memory[:8], b.region(b.pd, localWrite|remoteRead))
-		}, badRemoteKey, sim.RemoteProtection},
-		"another domain": {func(a, b *end) []byte { return writeTo(a, b.memory[:8], b.region(a.pd, allRights)) }, badRemoteKey, sim.RemoteProtection},
+		}, badRemoteKey, connectx.RemoteProtection},
+		"another domain": {func(a, b *end) []byte { return writeTo(a, b.memory[:8], b.region(a.pd, allRights)) }, badRemoteKey, connectx.RemoteProtection},
 		"a deregistered region": {func(a, b *end) []byte {
 			mr := must(b.register(b.pd, b.memory, allRights))
 			b.deregister(mr)
 			return writeTo(a, b.memory[:8], mr.Rkey)
-		}, badRemoteKey, sim.RemoteProtection},
-		"before a window":   {func(a, b *end) []byte { key, _ := b.open(mayWrite); return writeTo(a, b.memory[63:65], key) }, badRemoteKey, sim.RemoteProtection},
-		"past a window":     {func(a, b *end) []byte { key, _ := b.open(mayWrite); return writeTo(a, b.memory[127:129], key) }, badRemoteKey, sim.RemoteProtection},
-		"a window's rights": {func(a, b *end) []byte { key, inside := b.open(mayRead); return writeTo(a, inside, key) }, badRemoteKey, sim.RemoteProtection},
+		}, badRemoteKey, connectx.RemoteProtection},
+		"before a window":   {func(a, b *end) []byte { key, _ := b.open(mayWrite); return writeTo(a, b.memory[63:65], key) }, badRemoteKey, connectx.RemoteProtection},
+		"past a window":     {func(a, b *end) []byte { key, _ := b.open(mayWrite); return writeTo(a, b.memory[127:129], key) }, badRemoteKey, connectx.RemoteProtection},
+		"a window's rights": {func(a, b *end) []byte { key, inside := b.open(mayRead); return writeTo(a, inside, key) }, badRemoteKey, connectx.RemoteProtection},
 		"a window's earlier key": {func(a, b *end) []byte {
 			key, inside := b.open(mayWrite)
 			b.post(invalidate(key), b.bind(key, inside, b.key, mayWrite))
 			return writeTo(a, inside, key)
-		}, badRemoteKey, sim.RemoteProtection},
+		}, badRemoteKey, connectx.RemoteProtection},
 		"a window that the peer ended": {func(a, b *end) []byte {
 			key, inside := b.open(mayWrite)
 			b.receive(b.own(8))
@@ -62,43 +62,40 @@ func TestKeysAreEnforced(t *testing.T) {
 			a.expect(good)
 			equal(a, "the ended key", be.Uint32(b.poll()[36:]), key)
 			return writeTo(a, inside, key)
-		}, badRemoteKey, sim.RemoteProtection},
+		}, badRemoteKey, connectx.RemoteProtection},
 
-		"a wrong local key":   {func(a, _ *end) []byte { return entry(send, 0, 0, data(a.memory, a.key^1)) }, badLocalKey, sim.LocalProtection},
-		"a foreign local key": {func(a, b *end) []byte { return entry(send, 0, 0, b.own(8)) }, badLocalKey, sim.LocalProtection},
+		"a wrong local key":   {func(a, _ *end) []byte { return entry(send, 0, 0, data(a.memory, a.key^1)) }, badLocalKey, connectx.LocalProtection},
+		"a foreign local key": {func(a, b *end) []byte { return entry(send, 0, 0, b.own(8)) }, badLocalKey, connectx.LocalProtection},
 		"a window as a local key": {func(a, _ *end) []byte {
 			key, inside := a.open(mayRead)
 			return entry(send, smallFence, 0, data(inside, key))
-		}, badLocalKey, sim.LocalProtection},
+		}, badLocalKey, connectx.LocalProtection},
 		"a read into constant memory": {func(a, b *end) []byte {
 			return entry(read, 0, 0, remote(b.memory, b.key), data(a.memory, a.region(a.pd, 0)))
-		}, badLocalKey, sim.LocalProtection},
+		}, badLocalKey, connectx.LocalProtection},
 		"a receive into constant memory": {func(a, b *end) []byte {
 			b.receive(data(b.memory, b.region(b.pd, 0)))
 			return entry(send, 0, 0, a.own(8))
-		}, peerFailed, sim.LocalProtection},
-		"a short receive": {func(a, b *end) []byte { b.receive(b.own(7)); return entry(send, 0, 0, a.own(8)) }, badRequest, sim.BadLength},
-		"no receive":      {func(a, _ *end) []byte { return entry(send, 0, 0, a.own(8)) }, neverReady, sim.ReceiverNotReady},
+		}, peerFailed, connectx.LocalProtection},
+		"a short receive": {func(a, b *end) []byte { b.receive(b.own(7)); return entry(send, 0, 0, a.own(8)) }, badRequest, connectx.BadLength},
+		"no receive":      {func(a, _ *end) []byte { return entry(send, 0, 0, a.own(8)) }, neverReady, connectx.ReceiverNotReady},
 		"an odd atomic": {func(a, b *end) []byte {
 			return entry(fetchAdd, 0, 0, remote(b.memory[4:], b.key), bytes.Repeat([]byte{1}, 16), a.own(8))
-		}, badRequest, sim.BadAtomic},
+		}, badRequest, connectx.BadAtomic},
 
-		"binding twice":            {func(a, _ *end) []byte { key, inside := a.open(mayRead); return a.bind(key, inside, a.key, mayRead) }, badBind, sim.BadBind},
-		"binding by a stale key":   {func(a, _ *end) []byte { return a.bind(a.newWindow(a.pd)^1, a.memory, a.key, mayRead) }, badBind, sim.BadBind},
-		"binding a foreign window": {func(a, b *end) []byte { return a.bind(a.newWindow(b.pd), a.memory, a.key, mayRead) }, badBind, sim.BadBind},
-		"binding without the right": {func(a, _ *end) []byte {
-			return a.bind(a.newWindow(a.pd), a.memory, a.region(a.pd, localWrite), mayRead)
-		}, badBind, sim.BadBind},
+		"binding twice":            {func(a, _ *end) []byte { key, inside := a.open(mayRead); return a.bind(key, inside, a.key, mayRead) }, badBind, connectx.BadBind},
+		"binding by a stale key":   {func(a, _ *end) []byte { return a.bind(a.newWindow(a.pd)^1, a.memory, a.key, mayRead) }, badBind, connectx.BadBind},
+		"binding a foreign window": {func(a, b *end) []byte { return a.bind(a.newWindow(b.pd), a.memory, a.key, mayRead) }, badBind, connectx.BadBind},
 		"binding constant memory for writes": {func(a, _ *end) []byte {
 			return a.bind(a.newWindow(a.pd), a.memory, a.region(a.pd, windowBind), mayWrite)
-		}, badBind, sim.BadBind},
-		"invalidating twice":            {func(a, _ *end) []byte { return invalidate(a.newWindow(a.pd)) }, badBind, sim.DoubleInvalidation},
-		"invalidating a region":         {func(a, _ *end) []byte { return invalidate(a.key) }, badBind, sim.BadInvalidation},
-		"invalidating another's window": {func(_, b *end) []byte { key, _ := b.open(mayRead); return invalidate(key) }, badBind, sim.BadInvalidation},
+		}, badBind, connectx.BadBind},
+		"invalidating twice":            {func(a, _ *end) []byte { return invalidate(a.newWindow(a.pd)) }, badBind, connectx.DoubleInvalidation},
+		"invalidating a region":         {func(a, _ *end) []byte { return invalidate(a.key) }, badBind, connectx.BadInvalidation},
+		"invalidating another's window": {func(_, b *end) []byte { key, _ := b.open(mayRead); return invalidate(key) }, badBind, connectx.BadInvalidation},
 		"the peer invalidating a region": {func(_, b *end) []byte {
 			b.receive(b.own(8))
 			return entry(sendInvalidate, 0, b.key)
-		}, badRequest, sim.BadInvalidation},
+		}, badRequest, connectx.BadInvalidation},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := newRig(t, nil).pair()
@@ -139,23 +136,23 @@ func TestReadsNeedFencesAndDepth(t *testing.T) {
 	a.post(writing(a, b, 0))
 	r.broke()
 	a.post(reading(a, b), writing(a, b, smallFence))
-	r.broke(sim.UnfencedRead)
+	r.broke(connectx.UnfencedRead)
 
 	a, b = r.pair(func(_, b *abi.IbUverbsModifyQp) { b.MaxDestRdAtomic = 1 })
 	a.post(reading(a, b))
 	a.post(reading(a, b), reading(a, b))
 	a.expect(good, good, badRequest)
-	r.broke(sim.ReadDepth)
+	r.broke(connectx.ReadDepth)
 
 	a, b = r.pair(func(_, b *abi.IbUverbsModifyQp) { b.MaxDestRdAtomic = 0 })
 	a.post(writing(a, b, 0), reading(a, b))
 	a.expect(good, badRequest)
-	r.broke(sim.ReadDepth)
+	r.broke(connectx.ReadDepth)
 
 	a, b = r.pair(func(_, b *abi.IbUverbsModifyQp) { b.QpAccessFlags = 0 })
 	a.post(writing(a, b, 0))
 	a.expect(badRequest)
-	r.broke(sim.RemoteProtection)
+	r.broke(connectx.RemoteProtection)
 }
 
 // after lets simulated time pass.
@@ -177,7 +174,7 @@ func TestRetriesTakeTheirTime(t *testing.T) {
 		a.post(entry(send, 0, 0))
 		r.after(1500 * time.Millisecond)
 		a.expect(neverReady)
-		r.broke(sim.ReceiverNotReady, sim.ReceiverNotReady)
+		r.broke(connectx.ReceiverNotReady, connectx.ReceiverNotReady)
 
 		a.receive(a.own(8))
 		r.after(200 * time.Millisecond)
@@ -190,4 +187,16 @@ func TestRetriesTakeTheirTime(t *testing.T) {
 		r.after(200 * time.Millisecond)
 		a.expect(noAnswer)
 	})
+}
+
+// Linux never tells the firmware of that right.
+func TestARegionNeedsNoRightToBind(t *testing.T) {
+	a, b := newRig(t, nil).pair()
+	key := b.newWindow(b.pd)
+	copy(b.memory, "constant")
+	b.post(b.bind(key, b.memory, b.region(b.pd, 0), mayRead))
+	b.expect(good)
+	a.post(entry(read, 0, 0, remote(b.memory, nextKey(key)), a.own(8)))
+	a.expect(good)
+	equal(t, "what was read", string(a.memory[:8]), "constant")
 }

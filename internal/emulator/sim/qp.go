@@ -1,90 +1,47 @@
 package sim
 
 import (
-	"math/bits"
-	"net/netip"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
-// qpKind is a transport.
-type qpKind uint8
+// qp is a queue pair, as the core and the driver see it.
+type qp struct {
+	hardware  *connectx.QP
+	transport connectx.Transport
+	memory    queueMemory
+	pd        *pd
+	// parents are its domain and its queues.
+	parents []*users
+	events  eventTarget
+	groups  []membership
 
-const (
-	reliable qpKind = iota
-	unreliable
-	datagram
-)
-
-func (kind qpKind) allows(opcode uint8) bool {
-	switch opcode {
-	case wqeNop, wqeSend, wqeSendImm:
-		return true
-	case wqeWrite, wqeWriteImm, wqeUMR, wqeSendInvalidate:
-		return kind != datagram
-	case wqeRead, wqeCompareSwap, wqeFetchAdd:
-		return kind == reliable
-	}
-	return false
+	receives, receiveSGEs uint32
+	signalAll             bool
+	driverState
 }
 
-// qp is a queue pair.
-type qp struct {
-	queueMemory
-	num       uint32
-	userIndex uint32 // what its completions carry
-	kind      qpKind
-	state     qpState
-	destroyed bool
-	dev       *device
-	pd        *pd
-	uar       *uar
-	events    eventTarget
-
-	sq       sendQueue
-	rq       receiveRing
-	srq      *srq
-	receipts reporter
-
-	capacity        abi.IbUverbsQpCap
-	signalAll       bool
-	scatterReceives bool
-	scatterSends    bool
-
-	attr        abi.IbUverbsModifyQp // all that has been set
-	route       *device              // where its path leads
-	peer        *qp
-	groups      []netip.Addr
-	windows     int
-	established bool
-	cut         bool
-	watched     bool
+// driverState is what the driver remembers of a queue pair's last changes. The
+// adapter may have left that state since.
+type driverState struct {
+	state              qpState
+	port               uint8
+	access             access
+	responderResources uint8
 }
 
 func (q *qp) busy() bool { return len(q.groups) > 0 }
 
 func (q *qp) free(ctx *context) {
-	k := ctx.kernel
-	if q.windows > 0 {
-		k.violate(WindowOutlived, q.num, "it was destroyed under %d windows", q.windows)
+	delete(ctx.kernel.qps, q.hardware.Number())
+	q.hardware.Destroy()
+	for _, parent := range q.parents {
+		*parent--
 	}
-	q.destroyed, q.state, q.peer = true, stateReset, nil
-	delete(k.qps, q.num)
-	k.ordered, k.watched = without(k.ordered, q), without(k.watched, q)
-	q.depend(-1)
 	q.events.forget()
-	ctx.unpinQueue(&q.queueMemory)
-}
-
-// depend counts q in or out as a user of its domain and queues.
-func (q *qp) depend(n users) {
-	q.pd.users += n
-	q.sq.cq.users += n
-	q.receipts.cq.users += n
-	if q.srq != nil {
-		q.srq.users += n
-	}
+	ctx.unpinQueue(&q.memory)
 }
 
 var createQPMethod = method{CreateQP, createQP, []attrSpec{
@@ -106,87 +63,74 @@ var createQPMethod = method{CreateQP, createQP, []attrSpec{
 // noUserIndex is MLX5_IB_DEFAULT_UIDX.
 const noUserIndex = mask24
 
-func createQP(c *command) (err error) {
+func createQP(c *command) error {
 	const driverFlags = abi.MLX5_QP_FLAG_SCATTER_CQE | abi.MLX5_QP_FLAG_ALLOW_SCATTER_CQE | abi.MLX5_QP_FLAG_UAR_PAGE_INDEX
-	ctx, k := c.ctx, c.ctx.kernel
+	ctx := c.ctx
 	driver := get[abi.Mlx5IbCreateQp](c, abi.UVERBS_ATTR_UHW_IN)
-	kind := get[uint64](c, abi.UVERBS_ATTR_CREATE_QP_TYPE) - abi.IB_UVERBS_QPT_RC
+	transport := get[uint64](c, abi.UVERBS_ATTR_CREATE_QP_TYPE) - abi.IB_UVERBS_QPT_RC
 	options := get[uint64](c, abi.UVERBS_ATTR_CREATE_QP_FLAGS)
-	q := &qp{
-		kind: qpKind(kind), dev: ctx.dev, uar: ctx.uars[driver.BfregIndex], userIndex: driver.Uidx,
-		pd:        named[*pd](c, abi.UVERBS_ATTR_CREATE_QP_PD_HANDLE),
-		srq:       named[*srq](c, abi.UVERBS_ATTR_CREATE_QP_SRQ_HANDLE),
-		events:    c.eventTarget(abi.UVERBS_ATTR_CREATE_QP_EVENT_FD, abi.UVERBS_ATTR_CREATE_QP_USER_HANDLE),
-		capacity:  get[abi.IbUverbsQpCap](c, abi.UVERBS_ATTR_CREATE_QP_CAP),
-		signalAll: options&abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL != 0,
-	}
-	q.sq.cq = named[*cq](c, abi.UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE)
-	q.receipts.cq = named[*cq](c, abi.UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE)
+	capacity := get[abi.IbUverbsQpCap](c, abi.UVERBS_ATTR_CREATE_QP_CAP)
 	switch {
-	case kind > uint64(datagram) || options&^abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL != 0 || driver.Flags&^driverFlags != 0:
+	case ctx.dev.NoRoCE || transport > uint64(connectx.Datagram) || options&^abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL != 0 || driver.Flags&^driverFlags != 0:
 		return syscall.EOPNOTSUPP
-	case driver.Flags&abi.MLX5_QP_FLAG_UAR_PAGE_INDEX == 0 || q.uar == nil,
-		driver.Uidx > mask24 || (driver.Uidx == noUserIndex) != (ctx.cqeVersion == 0),
-		!q.shape(&driver):
+	case driver.Flags&abi.MLX5_QP_FLAG_UAR_PAGE_INDEX == 0 || capacity.MaxRecvWr > connectx.MaxQueueEntries,
+		driver.Uidx > mask24 || (driver.Uidx == noUserIndex) != (ctx.cqeVersion == 0):
 		return syscall.EINVAL
 	}
-	receiveSize := q.rq.entries * q.rq.stride
-	if q.queueMemory, err = ctx.pinQueue(driver.BufAddr, receiveSize+int(q.sq.blocks)*blockSize, driver.DbAddr, 2); err != nil {
+	sendCQ, receiveCQ := named[*cq](c, abi.UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE), named[*cq](c, abi.UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE)
+	q := &qp{
+		transport: connectx.Transport(transport), pd: named[*pd](c, abi.UVERBS_ATTR_CREATE_QP_PD_HANDLE),
+		events:    c.eventTarget(abi.UVERBS_ATTR_CREATE_QP_EVENT_FD, abi.UVERBS_ATTR_CREATE_QP_USER_HANDLE),
+		signalAll: options&abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL != 0,
+	}
+	q.parents = []*users{&q.pd.users, &sendCQ.users, &receiveCQ.users}
+	scatter := driver.Flags&abi.MLX5_QP_FLAG_SCATTER_CQE != 0
+	spec := connectx.QPSpec{
+		Transport: q.transport, SendBlocks: int(driver.SqWqeCount), SendCQ: sendCQ.hardware, ReceiveCQ: receiveCQ.hardware,
+		UAR: ctx.uars[driver.BfregIndex], Strict: true, Notify: q.events.notify,
+		ScatterReceives: scatter, ScatterSends: scatter && (q.signalAll || driver.Flags&abi.MLX5_QP_FLAG_ALLOW_SCATTER_CQE != 0),
+	}
+	switch shared := named[*srq](c, abi.UVERBS_ATTR_CREATE_QP_SRQ_HANDLE); {
+	case shared != nil:
+		spec.SRQ, spec.UserIndex, q.parents = shared.hardware, shared.hardware.Number(), append(q.parents, &shared.users)
+		fallthrough
+	case capacity.MaxRecvWr == 0:
+		// The driver then puts the send queue first, whatever the request says.
+		capacity.MaxRecvWr, capacity.MaxRecvSge = 0, 0
+	default:
+		spec.Receives, spec.ReceiveStride = int(driver.RqWqeCount), 1<<min(driver.RqWqeShift, 31)
+	}
+	if ctx.cqeVersion != 0 {
+		spec.UserIndex = driver.Uidx
+	}
+	if err := q.build(ctx, spec, &driver); err != nil {
 		return err
 	}
-	q.rq.ring, q.rq.record, q.sq.ring = q.ring.bytes[:receiveSize], q.record.bytes, q.ring.bytes[receiveSize:]
-	if ctx.cqeVersion == 0 {
-		if q.userIndex = 0; q.srq != nil {
-			q.userIndex = q.srq.num
-		}
-	}
-	q.scatterReceives = driver.Flags&abi.MLX5_QP_FLAG_SCATTER_CQE != 0 && q.kind != datagram
-	q.scatterSends = q.scatterReceives && (q.signalAll || driver.Flags&abi.MLX5_QP_FLAG_ALLOW_SCATTER_CQE != 0)
-
-	q.num = k.nextNumber()
-	k.qps[q.num], k.ordered = q, append(k.ordered, q)
-	q.depend(1)
 	c.created(abi.UVERBS_ATTR_CREATE_QP_HANDLE, abi.UVERBS_OBJECT_QP, q)
-	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_CAP, q.capacity)
-	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, q.num)
+	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_CAP, capacity)
+	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, q.hardware.Number())
 	const noRegister = 1 << 31
 	put(c, abi.UVERBS_ATTR_UHW_OUT, abi.Mlx5IbCreateQpResp{BfregIndex: noRegister})
 	return nil
 }
 
-// shape sizes the queues as set_rq_size and set_user_buf_size do, and tells whether the sizes are valid.
-func (q *qp) shape(driver *abi.Mlx5IbCreateQp) bool {
-	valid := func(entries uint32) bool { return entries <= maxQueueEntries && bits.OnesCount32(entries) <= 1 }
-	q.sq.blocks = uint16(driver.SqWqeCount)
-	if q.capacity.MaxRecvWr > maxQueueEntries || !valid(driver.SqWqeCount) {
-		return false
-	}
-	if q.srq != nil || q.capacity.MaxRecvWr == 0 {
-		// The driver then puts the send queue first, whatever the request says.
-		q.capacity.MaxRecvWr, q.capacity.MaxRecvSge = 0, 0
-		return true
-	}
-	q.rq.entries, q.rq.stride = int(driver.RqWqeCount), 1<<min(driver.RqWqeShift, 31)
-	return valid(driver.RqWqeCount) && q.rq.entries > 0 && q.rq.stride >= segmentSize && q.rq.stride <= maxReceiveEntry &&
-		q.rq.entries*q.rq.stride%blockSize == 0
-}
-
-func queryQP(c *command, request *abi.IbUverbsQueryQp, response *abi.IbUverbsQueryQpResp) error {
-	q, err := lookUp[*qp](c.ctx, abi.UVERBS_OBJECT_QP, request.QpHandle)
+func (q *qp) build(ctx *context, spec connectx.QPSpec, driver *abi.Mlx5IbCreateQp) error {
+	size, err := spec.RingSize()
 	if err != nil {
+		return errnoOf(err)
+	}
+	if q.memory, err = ctx.pinQueue(driver.BufAddr, size, driver.DbAddr); err != nil {
 		return err
 	}
-	a := &q.attr
-	*response = abi.IbUverbsQueryQpResp{
-		QpState: uint8(q.state), CurQpState: uint8(q.state), Dest: a.Dest, PortNum: a.PortNum, PathMtu: a.PathMtu,
-		Qkey: a.Qkey, RqPsn: a.RqPsn & mask24, SqPsn: a.SqPsn & mask24, DestQpNum: a.DestQpNum, QpAccessFlags: a.QpAccessFlags,
-		MinRnrTimer: a.MinRnrTimer, Timeout: a.Timeout, RetryCnt: a.RetryCnt, RnrRetry: a.RnrRetry,
-		// The adapter keeps only the logarithms of these, and the driver knows nothing of the send queue.
-		MaxRdAtomic: uint8(ceilPowerOfTwo(int(a.MaxRdAtomic))), MaxDestRdAtomic: uint8(ceilPowerOfTwo(int(a.MaxDestRdAtomic))),
-		MaxRecvWr: uint32(q.rq.entries), MaxRecvSge: uint32(q.rq.stride / segmentSize),
+	spec.QueueMemory = q.memory.forAdapter()
+	if q.hardware, err = ctx.dev.adapter.CreateQP(spec); err != nil {
+		ctx.unpinQueue(&q.memory)
+		return errnoOf(err)
 	}
-	if q.signalAll {
-		response.SqSigAll = 1
+	q.receives, q.receiveSGEs = uint32(spec.Receives), uint32(spec.ReceiveStride/segmentSize)
+	ctx.kernel.qps[q.hardware.Number()] = q
+	for _, parent := range q.parents {
+		*parent++
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 const (
@@ -19,8 +20,9 @@ const (
 	linkEthernet         = 2
 	width4X              = 2
 	speedEDR             = 32
-	maxGroups            = 1 << 21
-	maxGroupMembers      = 240
+	maxSGEs              = 30
+	// maxQPDepth is how many of the largest kind of request fit a send queue.
+	maxQPDepth = connectx.MaxQueueEntries / 4
 )
 
 func (d *device) capabilities() uint64 {
@@ -40,16 +42,16 @@ func queryDevice(c *command, _ *abi.IbUverbsQueryDevice, response *abi.IbUverbsQ
 	*response = abi.IbUverbsQueryDeviceResp{
 		FwVer: firmwareNumber, NodeGuid: d.wireGUID(), SysImageGuid: d.wireGUID(),
 		VendorId: vendorMellanox, VendorPartId: partConnectX5, DeviceCapFlags: uint32(d.capabilities()),
-		MaxMrSize: math.MaxUint64, PageSizeCap: ^uint64(uarSize - 1), MaxMr: maxKeys, MaxPd: maxKeys,
-		MaxQp: maxQPs, MaxQpWr: maxQueueEntries, MaxSge: maxSGEs, MaxSgeRd: maxSGEs,
-		MaxCq: maxKeys, MaxCqe: maxCQEntries - 1, MaxAh: math.MaxInt32,
-		MaxQpRdAtom: maxReadDepth, MaxQpInitRdAtom: maxReadDepth, MaxResRdAtom: maxReadDepth * maxQPs,
-		MaxSrq: maxQPs, MaxSrqWr: maxQueueEntries - 1, MaxSrqSge: maxReceiveEntry/segmentSize - 1,
-		MaxMcastGrp: maxGroups, MaxMcastQpAttach: maxGroupMembers, MaxTotalMcastQpAttach: maxGroups * maxGroupMembers,
-		AtomicCap: atomicsWithinAdapter, MaxPkeys: 1, LocalCaAckDelay: 16, PhysPortCnt: 1,
+		MaxMrSize: math.MaxUint64, PageSizeCap: ^uint64(connectx.UARSize - 1), MaxMr: connectx.MaxKeys, MaxPd: connectx.MaxDomains,
+		MaxQp: connectx.MaxQPs, MaxQpWr: maxQPDepth, MaxSge: maxSGEs, MaxSgeRd: maxSGEs,
+		MaxCq: connectx.MaxCQs, MaxCqe: connectx.MaxCQEntries - 1, MaxAh: math.MaxInt32,
+		MaxQpRdAtom: connectx.MaxReadDepth, MaxQpInitRdAtom: connectx.MaxReadDepth, MaxResRdAtom: connectx.MaxReadDepth * connectx.MaxQPs,
+		MaxSrq: connectx.MaxSRQs, MaxSrqWr: connectx.MaxQueueEntries - 1, MaxSrqSge: connectx.MaxReceiveEntry/segmentSize - 1,
+		MaxMcastGrp: connectx.MaxGroups, MaxMcastQpAttach: connectx.MaxGroupMembers, MaxTotalMcastQpAttach: connectx.MaxGroups * connectx.MaxGroupMembers,
+		AtomicCap: atomicsWithinAdapter, MaxPkeys: pkeyTableSize, LocalCaAckDelay: 16, PhysPortCnt: 1,
 	}
 	if !d.NoWindows {
-		response.MaxMw = maxKeys
+		response.MaxMw = connectx.MaxKeys
 	}
 	return nil
 }
@@ -77,7 +79,7 @@ func queryPort(c *command) error {
 	}
 	d := c.ctx.dev
 	port := abi.IbUverbsQueryPortResp{
-		PortCapFlags: abi.IB_UVERBS_PCF_CM_SUP, MaxMsgSz: maxMessage, GidTblLen: gidTableSize, PkeyTblLen: 1,
+		PortCapFlags: abi.IB_UVERBS_PCF_CM_SUP, MaxMsgSz: connectx.MaxMessage, GidTblLen: connectx.GIDTableSize, PkeyTblLen: 1,
 		MaxMtu: mtu4096, ActiveMtu: d.mtu(), ActiveWidth: width4X, ActiveSpeed: speedEDR,
 	}
 	port.State, port.PhysState = d.portState()
@@ -121,7 +123,7 @@ func queryGIDTable(c *command) error {
 func queryGIDEntry(c *command) error {
 	d, index := c.ctx.dev, get[uint64](c, abi.UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX)
 	switch {
-	case !allZero(c.in(abi.UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS)) || index >= gidTableSize ||
+	case !allZero(c.in(abi.UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS)) || index >= connectx.GIDTableSize ||
 		get[uint64](c, abi.UVERBS_ATTR_QUERY_GID_ENTRY_PORT) != onlyPort:
 		return syscall.EINVAL
 	case index >= uint64(len(d.gids)):

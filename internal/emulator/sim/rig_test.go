@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/ioctl"
@@ -83,10 +84,10 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 }
 
 // broke checks which rules were broken since the last check.
-func (r *rig) broke(want ...sim.Rule) {
+func (r *rig) broke(want ...connectx.Rule) {
 	r.Helper()
 	all := r.Violations()
-	if !slices.EqualFunc(all, want, func(v sim.Violation, rule sim.Rule) bool { return v.Rule == rule }) {
+	if !slices.EqualFunc(all, want, func(v connectx.Violation, rule connectx.Rule) bool { return v.Rule == rule }) {
 		r.Errorf("the violations are %v, want %v", all, want)
 	}
 }

@@ -2,44 +2,26 @@ package sim
 
 import (
 	"syscall"
-	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
-// srq is a shared receive queue: a list whose links software writes.
+// srq is a shared receive queue.
 type srq struct {
 	users
-	receiveRing
-	memory queueMemory
-	num    uint32
-	pd     *pd
-	head   uint16
-	sges   uint32
-	limit  uint32
-	events eventTarget
+	hardware    *connectx.SRQ
+	memory      queueMemory
+	pd          *pd
+	depth, sges uint32
+	events      eventTarget
 }
 
 func (s *srq) free(ctx *context) {
+	_ = s.hardware.Destroy() // its queue pairs have gone first
 	s.pd.users--
 	s.events.forget()
 	ctx.unpinQueue(&s.memory)
-}
-
-func (k *Kernel) takeShared(q *qp, s *srq) (index uint16, segments []byte) {
-	index, entry := s.head, s.entry(s.head)
-	s.head = be.Uint16(entry[srqNextIndex:])
-	s.consumed++
-	if int(s.head) >= s.entries {
-		k.violate(MalformedEntry, q.num, "entry %d of SRQ %#x links to %d", index, s.num, s.head)
-	}
-	if s.limit > 0 {
-		if k.readReceiveRecord(q, &s.receiveRing); uint32(s.posted-s.consumed) < s.limit {
-			s.limit = 0
-			s.events.raise(EventSRQLimit)
-		}
-	}
-	return index, entry[segmentSize:][:int(s.sges)*segmentSize]
 }
 
 var createSRQMethod = method{CreateSRQ, createSRQ, []attrSpec{
@@ -70,21 +52,28 @@ func createSRQ(c *command) (err error) {
 	switch {
 	case get[uint64](c, abi.UVERBS_ATTR_CREATE_SRQ_TYPE) != abi.IB_UVERBS_SRQT_BASIC || driver.Flags != 0:
 		return syscall.EOPNOTSUPP
-	case depth >= maxQueueEntries || s.sges >= maxReceiveEntry/segmentSize || driver.Reserved0 != 0 || driver.Reserved1 != 0:
+	case depth >= connectx.MaxQueueEntries || s.sges >= connectx.MaxReceiveEntry/segmentSize || driver.Reserved0 != 0 || driver.Reserved1 != 0:
 		return syscall.EINVAL
-	case len(c.out(abi.UVERBS_ATTR_UHW_OUT)) < int(unsafe.Sizeof(s.num)):
+	case uintptr(len(c.out(abi.UVERBS_ATTR_UHW_OUT))) < sizeOf[uint32]():
 		return syscall.EFAULT
 	}
-	s.entries, s.stride = ceilPowerOfTwo(int(depth)+1), ceilPowerOfTwo(int(max(s.sges, 1)+1)*segmentSize)
-	if s.memory, err = c.ctx.pinQueue(driver.BufAddr, s.entries*s.stride, driver.DbAddr, 1); err != nil {
+	spec := connectx.SRQSpec{
+		Entries: ceilPowerOfTwo(int(depth) + 1), Stride: ceilPowerOfTwo(int(max(s.sges, 1)+1) * segmentSize),
+		Domain: s.pd.num, Strict: true, Notify: s.events.notify,
+	}
+	if s.memory, err = c.ctx.pinQueue(driver.BufAddr, spec.Entries*spec.Stride, driver.DbAddr); err != nil {
 		return err
 	}
-	s.ring, s.record, s.num = s.memory.ring.bytes, s.memory.record.bytes, c.ctx.kernel.nextNumber()
+	s.depth, spec.QueueMemory = uint32(spec.Entries-1), s.memory.forAdapter()
+	if s.hardware, err = c.ctx.dev.adapter.CreateSRQ(spec); err != nil {
+		c.ctx.unpinQueue(&s.memory)
+		return errnoOf(err)
+	}
 	s.pd.users++
 	c.created(abi.UVERBS_ATTR_CREATE_SRQ_HANDLE, abi.UVERBS_OBJECT_SRQ, s)
-	put(c, abi.UVERBS_ATTR_CREATE_SRQ_RESP_MAX_WR, uint32(s.entries-1))
+	put(c, abi.UVERBS_ATTR_CREATE_SRQ_RESP_MAX_WR, s.depth)
 	put(c, abi.UVERBS_ATTR_CREATE_SRQ_RESP_MAX_SGE, s.sges)
-	put(c, abi.UVERBS_ATTR_UHW_OUT, s.num)
+	put(c, abi.UVERBS_ATTR_UHW_OUT, s.hardware.Number())
 	return nil
 }
 
@@ -103,17 +92,17 @@ func modifySRQ(c *command, request *abi.IbUverbsModifySrq, _ *noResponse) error 
 		return syscall.EINVAL
 	case request.AttrMask&srqSetLimit == 0:
 		return nil
-	case request.SrqLimit >= uint32(s.entries):
+	case request.SrqLimit > s.depth:
 		return syscall.EINVAL
 	}
-	s.limit = request.SrqLimit
+	s.hardware.SetLimit(uint16(request.SrqLimit))
 	return nil
 }
 
 func querySRQ(c *command, request *abi.IbUverbsQuerySrq, response *abi.IbUverbsQuerySrqResp) error {
 	s, err := lookUp[*srq](c.ctx, abi.UVERBS_OBJECT_SRQ, request.SrqHandle)
 	if err == nil {
-		*response = abi.IbUverbsQuerySrqResp{MaxWr: uint32(s.entries - 1), MaxSge: s.sges, SrqLimit: s.limit}
+		*response = abi.IbUverbsQuerySrqResp{MaxWr: s.depth, MaxSge: s.sges, SrqLimit: uint32(s.hardware.Limit())}
 	}
 	return err
 }

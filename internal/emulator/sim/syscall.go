@@ -1,5 +1,7 @@
 package sim
 
+import "github.com/verbena-rdma/verbena/internal/emulator/connectx"
+
 // Syscall is a kind of system call.
 type Syscall string
 
@@ -13,6 +15,7 @@ const (
 	MapAnonymous   Syscall = "mmap"
 	MapFile        Syscall = "mmap of a device"
 	Route          Syscall = "route look-up"
+	Interfaces     Syscall = "list of interfaces"
 	NetlinkDial    Syscall = "netlink socket"
 	NetlinkRequest Syscall = "netlink request"
 
@@ -72,12 +75,10 @@ func (s Syscall) Destroys() bool {
 
 // FailSyscall makes the nth call of a kind from now on, counted from 1, fail
 // with err and have no effect.
-func (k *Kernel) FailSyscall(call Syscall, n int, err error) *Injection {
+func (k *Kernel) FailSyscall(call Syscall, n int, err error) *connectx.Injection {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	injection := &Injection{call: call, match: Match{Skip: n - 1}, err: err}
-	k.faults.calls = append(k.faults.calls, injection)
-	return injection
+	return k.syscalls.Add(err, n-1, func(made Syscall) bool { return call == AnySyscall || made == call })
 }
 
 // OnSyscall shows hook every system call first, and fails those for which it
@@ -86,15 +87,5 @@ func (k *Kernel) FailSyscall(call Syscall, n int, err error) *Injection {
 func (k *Kernel) OnSyscall(hook func(Syscall) error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.faults.onSyscall = hook
-}
-
-func (f *faults) forSyscall(call Syscall) (err error) {
-	if f.onSyscall != nil {
-		err = f.onSyscall(call)
-	}
-	if due := fire(&f.calls, func(i *Injection) bool { return i.call == AnySyscall || i.call == call }); due != nil {
-		return due.err
-	}
-	return err
+	k.syscalls.Hook = hook
 }

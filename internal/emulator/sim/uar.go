@@ -5,15 +5,12 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
-// uar is one user access region. A page that is larger than 4 KiB holds several.
-type uar struct {
-	ctx *context
-}
-
-// uarPage is the object that a context allocates and maps.
+// uarPage is the object that a context allocates and maps. A page that is larger
+// than 4 KiB holds several user access regions.
 type uarPage struct{ first, count uint32 }
 
 func (*uarPage) busy() bool { return false }
@@ -44,17 +41,17 @@ func allocUAR(c *command) error {
 	case ctx.uarPages >= ctx.dev.UARs:
 		return syscall.ENOMEM
 	}
-	page := &uarPage{count: uint32(k.config.PageSize / uarSize)}
+	page := &uarPage{count: uint32(k.config.PageSize / connectx.UARSize)}
 	k.lastUAR += page.count
 	page.first = k.lastUAR
 	for id := range page.count {
-		ctx.uars[page.first+id] = &uar{ctx}
+		ctx.uars[page.first+id] = ctx.dev.adapter.NewUAR()
 	}
 	ctx.uarPages++
 	c.created(abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, abi.MLX5_IB_OBJECT_UAR, page)
 	put(c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, page.first)
 	put(c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, uint32(k.config.PageSize))
-	put(c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, uint64(firstMapPage*k.config.PageSize)+uint64(page.first)*uarSize)
+	put(c, abi.MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, uint64(firstMapPage*k.config.PageSize)+uint64(page.first)*connectx.UARSize)
 	return nil
 }
 
@@ -62,11 +59,11 @@ func allocUAR(c *command) error {
 func (ctx *context) Map(offset int64, length int, _ sys.MapAccess) (registers []byte, err error) {
 	k := ctx.kernel
 	err = ctx.do(func() error {
-		if err := k.faults.forSyscall(MapFile); err != nil {
+		if err := k.syscalls.Decide(MapFile); err != nil {
 			return os.NewSyscallError("mmap", err)
 		}
 		page := k.config.PageSize
-		first := uint32((offset - int64(firstMapPage*page)) / uarSize)
+		first := uint32((offset - int64(firstMapPage*page)) / connectx.UARSize)
 		switch {
 		case ctx.gone:
 			return os.NewSyscallError("mmap", syscall.EIO)
@@ -79,8 +76,8 @@ func (ctx *context) Map(offset int64, length int, _ sys.MapAccess) (registers []
 		}
 		m.device, registers = ctx, m.bytes[:length:length]
 		ctx.holds++
-		for i := range page / uarSize {
-			region := &registerPage{uar: ctx.uars[first+uint32(i)], bytes: m.bytes[i*uarSize:][:uarSize]}
+		for i := range page / connectx.UARSize {
+			region := &registerPage{ctx: ctx, uar: ctx.uars[first+uint32(i)], bytes: m.bytes[i*connectx.UARSize:][:connectx.UARSize]}
 			k.registers[spanOf(region.bytes).start] = region
 		}
 		return nil

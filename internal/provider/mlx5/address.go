@@ -90,14 +90,6 @@ var rateCodes = map[uint8]uint8{
 	11: 11, 12: 13, 13: 15, 15: 9, 16: 15, 19: 9, 20: 13, // 14, 56, 112, 25, 100, 28 and 50
 }
 
-func lengthOf(wr *work.SendWR) uint64 {
-	length := uint64(len(wr.Inline))
-	for i := range wr.SGEs {
-		length += uint64(wr.SGEs[i].Len)
-	}
-	return length
-}
-
 // write puts the vector after a control segment, in whole words, which the
 // doorbell's copy can read back without a stall.
 func (a *AH) write(first *block, to *work.Destination) {

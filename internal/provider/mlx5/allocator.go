@@ -40,6 +40,8 @@ type placement struct {
 	record unsafe.Pointer
 	// pinned is what this queue added to the locked memory.
 	pinned int64
+	// others is what was pinned before it.
+	others int64
 }
 
 func (a *allocator) place(ringSize int) (*placement, error) {
@@ -65,6 +67,7 @@ func (a *allocator) place(ringSize int) (*placement, error) {
 	if p.page.used += a.lineSize; p.page.used+a.lineSize > pageSize {
 		a.page = nil
 	}
+	p.others = a.device.Kernel.Ledger().Pinned()
 	a.device.Kernel.Ledger().Add(p.pinned)
 	return p, nil
 }
@@ -77,7 +80,8 @@ func (p *placement) word(offset uintptr) *uint32 { return (*uint32)(unsafe.Add(p
 
 // abandon releases the memory of a queue that the kernel refused to create.
 func (p *placement) abandon(refusal error) error {
-	return errors.Join(&provider.PinError{Bytes: p.pinned, Err: refusal}, p.release())
+	others := max(p.others, p.from.device.Kernel.Ledger().Pinned()-p.pinned)
+	return errors.Join(&provider.PinError{Bytes: p.pinned, Pinned: others, Err: refusal}, p.release())
 }
 
 func (p *placement) release() error {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -60,7 +61,7 @@ func TestARepeatedCompletionFreesASharedReceiveOnce(t *testing.T) {
 	must(t, err)
 	qp := r.looped(uverbs.QPConfig{SRQ: srq})
 	r.fill(srq)
-	r.kernel.Inject(sim.Duplicate, sim.Match{Op: sim.OpReceive})
+	r.kernel.Inject(connectx.Duplicate, connectx.Match{Op: connectx.OpReceive})
 	r.post(qp, uverbs.SendWR{})
 	if r.expect(0, 0); r.fill(srq) != 1 {
 		t.Error("one entry was used, so one must be free")

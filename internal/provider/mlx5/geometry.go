@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/uverbs/work"
 )
 
 // maxRing keeps a full ring distinct from an empty one under 16-bit counters.
@@ -49,7 +50,8 @@ func tooLarge(field string, asked, most int) error {
 }
 
 func (l *limits) plan(spec *provider.QPSpec) (geometry, error) {
-	var g geometry
+	// Within this no single SGE is too long either.
+	g := geometry{caps: provider.Caps{MaxMessage: min(spec.Caps.MaxMessage, work.MaxSGELen)}}
 	if err := l.planSend(&g, spec.Transport, spec.Caps); err != nil || spec.SRQ != nil {
 		return g, err
 	}

@@ -13,6 +13,9 @@ const (
 	// noPair is a key that no queue pair has. Neither has any the key 0, which
 	// is what a released ring reads as.
 	noPair = max24
+	// firstKey starts the keys that we choose. libmlx5 counts from zero, so a card
+	// that looks, as the software one does, can tell whose a queue pair is.
+	firstKey = 1 << 23
 )
 
 var errTooManyPairs = errors.New("every queue pair index is in use")
@@ -43,8 +46,8 @@ func (t *pairTable) find(key uint32) *QP {
 func (t *pairTable) reserve() (uint32, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for range noPair {
-		if t.last = t.last%(noPair-1) + 1; t.find(t.last) == nil {
+	for range noPair - firstKey {
+		if t.last = max((t.last+1)%noPair, firstKey); t.find(t.last) == nil {
 			return t.last, nil
 		}
 	}

@@ -14,14 +14,14 @@ func TestKeysGoRoundAndPassThoseInUse(t *testing.T) {
 		pairs.add(q)
 		return q
 	}
-	next(1)
-	pairs.remove(next(2))
-	next(3)
+	next(firstKey)
+	pairs.remove(next(firstKey + 1))
+	next(firstKey + 2)
 
 	pairs.last = noPair - 2
 	last := next(noPair - 1)
-	next(2)
-	next(4)
+	next(firstKey + 1)
+	next(firstKey + 3)
 	if pairs.find(last.key|0xab000000) != last || pairs.find(0) != nil || pairs.find(noPair) != nil {
 		t.Error("find must go by 24 bits, and know no queue pair at either end")
 	}

@@ -19,7 +19,7 @@ import (
 // anySend is as often just outside a rule as just inside it.
 func anySend(t *rapid.T) uverbs.SendWR {
 	sge := rapid.Custom(func(t *rapid.T) uverbs.SGE {
-		return uverbs.SGE{Len: rapid.SampledFrom([]uint32{8, 8, 0, 1, 4096, uverbs.MaxSGELen, uverbs.MaxSGELen + 1, math.MaxUint32}).Draw(t, "Len")}
+		return uverbs.SGE{Len: rapid.SampledFrom([]uint32{8, 8, 0, 1, 4096, 1 << 30, 1<<30 + 1, uverbs.MaxSGELen, uverbs.MaxSGELen + 1, math.MaxUint32}).Draw(t, "Len")}
 	})
 	return uverbs.SendWR{
 		Op:         uverbs.Opcode(rapid.OneOf(rapid.Uint8Max(11), rapid.Uint8Max(9), rapid.Just[uint8](0x20), rapid.Uint8()).Draw(t, "Op")),
@@ -47,7 +47,7 @@ func TestPostSendRefusesExactlyWhatEveryProviderMust(t *testing.T) {
 	path := uverbs.AHAttr{Port: 1, GID: netip.MustParseAddr("2001:db8::2"), GIDIndex: fakemlx5.GIDIndex}
 	_, err = library.CreateCQ(1)
 	must(t, errors.Join(err, library.CreateAH(path)))
-	caps := provider.Caps{SendSGEs: 2, MaxInline: 60}
+	caps := provider.Caps{SendSGEs: 2, MaxInline: 60, MaxMessage: 1 << 30}
 	for slot, transport := range []uverbs.QPType{uverbs.RC, uverbs.UC, uverbs.UD} {
 		_, _, err := library.CreateQP(slot, oracle.QPSpec{Type: transport, Sizes: oracle.Sizes{SendSGEs: caps.SendSGEs, MaxInline: caps.MaxInline}})
 		must(t, errors.Join(err, oracle.Connect(library, slot, transport, oracle.Peer{Path: path})))
@@ -55,11 +55,8 @@ func TestPostSendRefusesExactlyWhatEveryProviderMust(t *testing.T) {
 		rapid.Check(t, func(t *rapid.T) {
 			for _, wr := range rapid.SliceOfN(rapid.Custom(anySend), 20, 20).Draw(t, "requests") {
 				want := provider.CheckSend(&wr, provider.Transport(transport), &caps)
-				if length := uint64(len(wr.Inline)); want == nil && transport == uverbs.UD {
-					for _, sge := range wr.SGEs {
-						length += uint64(sge.Len)
-					}
-					want = provider.CheckDatagram(length, 4096)
+				if want == nil && transport == uverbs.UD {
+					want = provider.CheckDatagram(provider.LengthOf(&wr), 4096)
 				}
 				// The good request before it must go out either way.
 				first := qp.Record.Word(1)

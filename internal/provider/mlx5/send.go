@@ -51,7 +51,7 @@ encode:
 					size += segmentSize
 					goto control
 				}
-				if lengthOf(wr) > ah.mtu {
+				if provider.LengthOf(wr) > ah.mtu {
 					break encode
 				}
 			case bodyAtomic:
@@ -85,20 +85,22 @@ encode:
 				break
 			}
 			size += s.writeInline(offset+size, wr.Inline)
-		} else if sges := wr.SGEs; len(sges) == 1 && sges[0].Len-1 < work.MaxSGELen {
+		} else if sges := wr.SGEs; len(sges) == 1 && sges[0].Len-1 < s.maxMessage {
 			(*segment)(s.at(offset + size)).setData(&sges[0])
 			size += segmentSize
 		} else {
 			if len(sges) > q.caps.SendSGEs {
 				break
 			}
+			var length uint64
 			for i := range sges {
-				if sge := &sges[i]; int32(sge.Len) > 0 {
+				if sge := &sges[i]; sge.Len != 0 {
 					(*segment)(s.at(offset + size)).setData(sge)
-					size += segmentSize
-				} else if sge.Len != 0 {
-					break encode
+					size, length = size+segmentSize, length+uint64(sge.Len)
 				}
+			}
+			if length > uint64(s.maxMessage) {
+				break
 			}
 		}
 
@@ -152,7 +154,7 @@ func (q *QP) refusal(wr *work.SendWR) error {
 	}
 	// What is left is a datagram with a To.
 	if ah, ok := wr.To.Path.(*AH); ok && ah.context == q.context {
-		return cmp.Or(ah.gate.Err(), provider.CheckDatagram(lengthOf(wr), int(ah.mtu)))
+		return cmp.Or(ah.gate.Err(), provider.CheckDatagram(provider.LengthOf(wr), int(ah.mtu)))
 	}
 	return provider.ErrForeignPath
 }

@@ -15,11 +15,12 @@ type sendQueue struct {
 	// head, tail and depth count requests.
 	head, tail, depth uint16
 	// carried is afterUMR or 0.
-	carried  work.SendFlags
-	bell     doorbell // its source is the ring, and its count is of blocks
-	numBits  uint64
-	forms    *formTable
-	controls *controlTable
+	carried    work.SendFlags
+	maxMessage uint32
+	bell       doorbell // its source is the ring, and its count is of blocks
+	numBits    uint64
+	forms      *formTable
+	controls   *controlTable
 	// slots has an element for each block, set for those where a request begins.
 	slots *sendSlot
 }
@@ -34,7 +35,7 @@ type sendSlot struct {
 }
 
 func (s *sendQueue) init(q *QP, shape *geometry, bell register, signalAll bool) {
-	s.depth = uint16(shape.caps.SendDepth)
+	s.depth, s.maxMessage = uint16(shape.caps.SendDepth), shape.caps.MaxMessage
 	blocks := q.memory.ring.Bytes()[shape.sendOffset():shape.size()]
 	s.bell = doorbell{register: bell, record: q.memory.word(recordSendBlocks), source: unsafe.Pointer(&blocks[0]), mask: uintptr(len(blocks) - 1)}
 	s.numBits, s.forms, s.controls = uint64(q.num)<<8, forms[q.transport], &signalOnRequest

@@ -2,6 +2,7 @@ package rxe
 
 import (
 	"errors"
+	"math"
 	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
@@ -44,6 +45,8 @@ func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (pro
 		}
 	}
 	granted.SendDepth, granted.RecvDepth = qp.send.capacity(), qp.recv.capacity()
+	// Linux 6.1 reports 8 MiB for its ports, but carries as much as later ones.
+	granted.MaxMessage = math.MaxInt32
 	qp.spec.Caps = granted
 	c.qps.Store(number, qp)
 	return qp, nil

@@ -54,8 +54,9 @@ func after(dma *abi.RxeDmaInfo) unsafe.Pointer {
 	return unsafe.Add(unsafe.Pointer(dma), unsafe.Sizeof(*dma))
 }
 
-// putSGEs fills a zeroed DMA block, and returns the length of the list.
-func putSGEs(dma *abi.RxeDmaInfo, list []work.SGE) (length uint64) {
+// putSGEs fills a zeroed DMA block.
+func putSGEs(dma *abi.RxeDmaInfo, list []work.SGE) {
+	var length uint64
 	for _, sge := range list {
 		if sge.Len != 0 {
 			*(*abi.RxeSge)(unsafe.Add(after(dma), uintptr(dma.NumSge)*sgeSize)) = abi.RxeSge{Addr: sge.Addr, Length: sge.Len, Lkey: sge.LKey}
@@ -66,7 +67,6 @@ func putSGEs(dma *abi.RxeDmaInfo, list []work.SGE) (length uint64) {
 	// The kernel counts down the remainder in an int.
 	dma.Length = uint32(min(length, math.MaxInt32))
 	dma.Resid = dma.Length
-	return length
 }
 
 type sharedQueue struct {

@@ -1,7 +1,6 @@
 package rxe
 
 import (
-	"math"
 	"math/bits"
 	"runtime"
 	"unsafe"
@@ -91,25 +90,22 @@ func (qp *queuePair) encode(wqe *abi.RxeSendWqe, wr *work.SendWR) error {
 		qp.context.bind(qp, wr.Bind.NewKey)
 		return nil
 	}
-	if err := putPayload(wqe, wr); err != nil {
-		return err
-	}
+	putPayload(wqe, wr)
 	if qp.spec.Transport == provider.UD {
 		return qp.address(wqe, wr.To)
 	}
 	return nil
 }
 
-func putPayload(wqe *abi.RxeSendWqe, wr *work.SendWR) error {
+func putPayload(wqe *abi.RxeSendWqe, wr *work.SendWR) {
 	dma := &wqe.Dma
 	if len(wr.Inline) != 0 {
 		wqe.Wr.SendFlags |= sendInline
 		dma.Length = uint32(copy(unsafe.Slice((*byte)(after(dma)), len(wr.Inline)), wr.Inline))
 		dma.Resid = dma.Length
-	} else if length := putSGEs(dma, wr.SGEs); length > math.MaxInt32 {
-		return provider.Invalid("a message of %d bytes; split it into parts under 2 GiB", length)
+	} else {
+		putSGEs(dma, wr.SGEs)
 	}
-	return nil
 }
 
 func (qp *queuePair) address(wqe *abi.RxeSendWqe, to *work.Destination) error {

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -89,7 +89,7 @@ func (w *world) checkViolations() {
 	for _, v := range w.kernel.Violations() {
 		// A key that was taken back by force may still be in the server's hands,
 		// or in a bind that a stalled send queue has not reached.
-		deadKey := v.Rule == sim.RemoteProtection || v.Rule == sim.BadInvalidation || v.Rule == sim.BadBind
+		deadKey := v.Rule == connectx.RemoteProtection || v.Rule == connectx.BadInvalidation || v.Rule == connectx.BadBind
 		if deadKey && w.graceHasEnded() {
 			w.tell("dead key used", v)
 		} else {

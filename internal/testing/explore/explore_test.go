@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 const quickRun = 1000
@@ -31,7 +31,7 @@ func TestSeeds(t *testing.T) {
 		"call succeeded", "call failed", "dead key used", "listener lost", "event call resent", "event reconnected",
 		"event remote invalidated", "event credit stall", "event memory stall", "event reply chunk", "event error sent", syscallFailed,
 	}
-	for fault := sim.Flush; fault <= sim.HoldCompletion; fault++ {
+	for fault := connectx.Flush; fault <= connectx.HoldCompletion; fault++ {
 		reached = append(reached, "fault: "+fault.String())
 	}
 	for _, kind := range reached {

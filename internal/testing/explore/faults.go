@@ -5,6 +5,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 )
 
@@ -12,34 +13,34 @@ import (
 type injector struct {
 	mu         sync.Mutex
 	work       []*workFault
-	event      sim.Fault
+	event      connectx.Fault
 	eventsLeft int
-	removal    sim.Fault
+	removal    connectx.Fault
 	callsLeft  int // until a system call fails; zero if none is to
 }
 
 type workFault struct {
-	fault sim.Fault
-	sim.Match
+	fault connectx.Fault
+	connectx.Match
 }
 
 func (f *injector) attach(w *world) {
 	f.callsLeft = w.failCall
-	w.kernel.OnWork(func(work sim.Work) sim.Fault {
+	w.kernel.OnWork(func(work connectx.Work) connectx.Fault {
 		fault := f.forWork(work)
-		if fault != sim.NoFault {
+		if fault != connectx.NoFault {
 			w.tell("fault: "+fault.String(), work.Op, "on QP", work.QP, "flushed", work.Flushed)
 		}
 		return fault
 	})
-	w.kernel.OnCMEvent(func(event sim.CMEvent) sim.Fault {
+	w.kernel.OnCMEvent(func(event sim.CMEvent) connectx.Fault {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if event.Type == sim.DeviceRemoval {
 			return f.removal // no packet, so never lost
 		}
 		if f.eventsLeft--; f.eventsLeft != 0 {
-			return sim.NoFault
+			return connectx.NoFault
 		}
 		w.tell("fault: "+f.event.String()+" an event", event)
 		return f.event
@@ -57,11 +58,11 @@ func (f *injector) attach(w *world) {
 
 const syscallFailed = "fault: fail a system call"
 
-func (f *injector) forWork(work sim.Work) sim.Fault {
+func (f *injector) forWork(work connectx.Work) connectx.Fault {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for i, waiting := range f.work {
-		if waiting.Flushed != work.Flushed || waiting.Op != sim.OpAny && waiting.Op != work.Op {
+		if waiting.Flushed != work.Flushed || waiting.Op != connectx.OpAny && waiting.Op != work.Op {
 			continue
 		}
 		if waiting.Skip--; waiting.Skip < 0 {
@@ -69,16 +70,16 @@ func (f *injector) forWork(work sim.Work) sim.Fault {
 			return waiting.fault
 		}
 	}
-	return sim.NoFault
+	return connectx.NoFault
 }
 
-func (f *injector) nextWork(fault sim.Fault, match sim.Match) {
+func (f *injector) nextWork(fault connectx.Fault, match connectx.Match) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.work = append(f.work, &workFault{fault, match})
 }
 
-func (f *injector) nextEvent(fault sim.Fault, skip int) {
+func (f *injector) nextEvent(fault connectx.Fault, skip int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.event, f.eventsLeft = fault, skip+1
@@ -96,13 +97,13 @@ func (f *injector) stop() {
 	f.work, f.eventsLeft, f.callsLeft = nil, 0, 0
 }
 
-func (w *world) anyWork() sim.Match {
-	return sim.Match{Skip: w.random.IntN(3), Op: pick(w.random,
-		sim.OpAny, sim.OpAny, sim.OpSend, sim.OpSendInvalidate, sim.OpWrite, sim.OpRead, sim.OpBind, sim.OpLocalInvalidate, sim.OpReceive)}
+func (w *world) anyWork() connectx.Match {
+	return connectx.Match{Skip: w.random.IntN(3), Op: pick(w.random,
+		connectx.OpAny, connectx.OpAny, connectx.OpSend, connectx.OpSendInvalidate, connectx.OpWrite, connectx.OpRead, connectx.OpBind, connectx.OpLocalInvalidate, connectx.OpReceive)}
 }
 
 // anyCompletion is anyWork, or now and then an entry that is being flushed.
-func (w *world) anyCompletion() sim.Match {
+func (w *world) anyCompletion() connectx.Match {
 	match := w.anyWork()
 	match.Flushed = oneIn(w.random, 4)
 	return match
@@ -110,21 +111,21 @@ func (w *world) anyCompletion() sim.Match {
 
 func (w *world) delayWork() {
 	if oneIn(w.random, 2) {
-		w.faults.nextWork(sim.Hold, w.anyWork())
+		w.faults.nextWork(connectx.Hold, w.anyWork())
 	} else {
-		w.faults.nextWork(sim.HoldCompletion, w.anyCompletion())
+		w.faults.nextWork(connectx.HoldCompletion, w.anyCompletion())
 	}
 }
 
-func (w *world) duplicateWork() { w.faults.nextWork(sim.Duplicate, w.anyCompletion()) }
+func (w *world) duplicateWork() { w.faults.nextWork(connectx.Duplicate, w.anyCompletion()) }
 
 func (w *world) flushWork() {
-	w.faults.nextWork(pick(w.random, sim.Flush, sim.FlushApplied, sim.Fail), w.anyWork())
+	w.faults.nextWork(pick(w.random, connectx.Flush, connectx.FlushApplied, connectx.Fail), w.anyWork())
 }
 
 // loseMessage drops only whole messages: RC never acknowledges a lost Read or Write.
 func (w *world) loseMessage() {
-	w.faults.nextWork(sim.Drop, sim.Match{Op: pick(w.random, sim.OpSend, sim.OpSendInvalidate), Skip: w.random.IntN(4)})
+	w.faults.nextWork(connectx.Drop, connectx.Match{Op: pick(w.random, connectx.OpSend, connectx.OpSendInvalidate), Skip: w.random.IntN(4)})
 }
 
 func (w *world) breakQP() {
@@ -162,7 +163,7 @@ func (w *world) removeDevice() {
 	w.tell("fault: remove the device")
 	// If the event comes late, a failed post or registration is the first sign.
 	w.faults.mu.Lock()
-	w.faults.removal = pick(w.random, sim.NoFault, sim.Hold)
+	w.faults.removal = pick(w.random, connectx.NoFault, connectx.Hold)
 	w.faults.mu.Unlock()
 	w.kernel.RemoveDevice(deviceName)
 }

@@ -69,7 +69,7 @@ func newPlan(seed uint64) plan {
 	r := rand.New(rand.NewPCG(seed, 0))
 	p := plan{
 		seed: seed, actions: 20 + r.IntN(80), stepped: !oneIn(r, 3),
-		address: pick(r, "192.0.2.1", "127.0.0.1", "[2001:db8::1]"), wildcard: oneIn(r, 2),
+		address: pick(r, "192.0.2.1", "[::ffff:192.0.2.1]", "[2001:db8::1]"), wildcard: oneIn(r, 2),
 		clients: pick(r, 1, 1, 2), strategy: pick(r, frwr.Windows, frwr.Windows, frwr.PerCall), traced: !oneIn(r, 4),
 		clientCredits: pick(r, 1, 2, 4, 16, 128), serverCredits: pick(r, 1, 2, 4, 16, 128),
 		clientInline: pick(r, 1<<10, 4<<10), serverInline: pick(r, 1<<10, 4<<10),

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // action is one move of a schedule.
@@ -23,7 +23,7 @@ var actions = []action{
 	{6, 0, (*world).repair},
 
 	{8, delays, (*world).delayWork},
-	{2, delays, func(w *world) { w.faults.nextEvent(sim.Hold, w.random.IntN(6)) }},
+	{2, delays, func(w *world) { w.faults.nextEvent(connectx.Hold, w.random.IntN(6)) }},
 	{8, duplicates, (*world).duplicateWork},
 	{8, cancels, (*world).cancelJob},
 	{2, closes, func(w *world) { w.closeClient(w.anyPlace()) }},
@@ -32,9 +32,9 @@ var actions = []action{
 	{2, flushes, (*world).breakQP},
 	{3, losses, (*world).loseMessage},
 	{1, losses, (*world).dropLink},
-	{1, losses, func(w *world) { w.faults.nextEvent(sim.Drop, w.random.IntN(6)) }},
+	{1, losses, func(w *world) { w.faults.nextEvent(connectx.Drop, w.random.IntN(6)) }},
 	{3, strayEvents, (*world).strayEvent},
-	{2, strayEvents, func(w *world) { w.faults.nextEvent(sim.Duplicate, w.random.IntN(6)) }},
+	{2, strayEvents, func(w *world) { w.faults.nextEvent(connectx.Duplicate, w.random.IntN(6)) }},
 	{2, removals, (*world).removeDevice},
 	{5, failedSyscalls, func(w *world) { w.faults.nextSyscall(1 + w.random.IntN(pick(w.random, 4, 60))) }},
 }

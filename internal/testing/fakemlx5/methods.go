@@ -44,7 +44,7 @@ func (k *Kernel) query(c *command) bool {
 	gid := abi.IbUverbsGidEntry{
 		Gid: abi.Decode[[2]uint64](netip.MustParseAddr("2001:db8::1").AsSlice()), GidIndex: GIDIndex, PortNum: 1, GidType: abi.IB_UVERBS_GID_TYPE_ROCE_V2,
 	}
-	port := abi.IbUverbsQueryPortResp{State: portActive, MaxMtu: mtu4096, ActiveMtu: mtu4096, GidTblLen: GIDIndex + 1, LinkLayer: linkEthernet}
+	port := abi.IbUverbsQueryPortResp{State: portActive, MaxMtu: mtu4096, ActiveMtu: mtu4096, GidTblLen: GIDIndex + 1, LinkLayer: linkEthernet, MaxMsgSz: MaxMessage}
 	if k.shape.InfiniBand {
 		port.LinkLayer, gid.GidType = linkInfiniBand, abi.IB_UVERBS_GID_TYPE_IB
 	}
@@ -194,3 +194,6 @@ func (k *Kernel) invoke(c *command) error {
 	k.handles[number]++
 	return nil
 }
+
+// MaxMessage is the longest message of the port.
+const MaxMessage = 1 << 30

@@ -62,10 +62,12 @@ func (w *Walk) randomSend(spec *QPSpec) uverbs.SendWR {
 	default:
 		wr.SGEs = w.randomSGEs(spec.SendSGEs, true)
 	}
-	if spec.Type == uverbs.UD {
-		for i := range wr.SGEs {
-			wr.SGEs[i].Len %= 128 // within the MTU in all
+	// In all they stay within the MTU or the longest message, which libmlx5 does not check.
+	for i := range wr.SGEs {
+		if spec.Type == uverbs.UD {
+			wr.SGEs[i].Len %= 128
 		}
+		wr.SGEs[i].Len %= fakemlx5.MaxMessage/uint32(len(wr.SGEs)) + 1
 	}
 	return wr
 }

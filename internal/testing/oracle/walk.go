@@ -92,7 +92,9 @@ func (w *Walk) createQueues() {
 	w.note(uint64(granted.Depth), uint64(granted.SGEs))
 	for rate := range uint8(addressHandles) {
 		path := w.randomPath()
-		path.Rate = rate
+		if rate != 1 { // which the kernel refuses
+			path.Rate = rate
+		}
 		w.check(w.library.CreateAH(path))
 	}
 	w.pairs = make([]*pair, len(w.scenario.QPs))

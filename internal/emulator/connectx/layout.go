@@ -1,4 +1,4 @@
-package sim
+package connectx
 
 import (
 	"encoding/binary"
@@ -74,10 +74,12 @@ const (
 	cqeSend           = 2
 	cqeSendImm        = 3
 	cqeSendInvalidate = 4
+	cqeResize         = 5
 	cqeRequesterError = 13
 	cqeResponderError = 14
 	cqeInvalid        = 15
 
+	cqeOwner     = 0x01
 	cqeSolicited = 0x02
 	cqeScatter32 = 0x04
 	cqeScatter64 = 0x08
@@ -88,22 +90,23 @@ const (
 
 // Doorbell records and user access regions.
 const (
-	recordSize     = 8
+	RecordSize     = 8
 	recordReceive  = 0
 	recordSend     = 4
 	recordConsumer = 0
 	recordArm      = 4
-	cacheLine      = 64
+	CacheLine      = 64
 
 	armSolicited     = 1 << 24
 	armSequenceShift = 28
 	armSequenceMask  = 3
 
-	uarSize       = 4096
-	uarArm        = 0x20
-	uarBlueFlame  = 0x800
-	blueFlameSize = 512
-	blueFlameHalf = blueFlameSize / 2
+	doorbellSize  = 8
+	UARSize       = 4096
+	UARArm        = 0x20
+	UARBlueFlame  = 0x800
+	BlueFlameSize = 512
+	BlueFlameHalf = BlueFlameSize / 2
 
 	mask24 = 1<<24 - 1
 )
@@ -142,3 +145,5 @@ func storeWord(b []byte, offset int, value uint32) {
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
 func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
+
+func isPowerOfTwo(n int) bool { return n > 0 && n&(n-1) == 0 }

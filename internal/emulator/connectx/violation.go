@@ -1,8 +1,9 @@
-package sim
+package connectx
 
 import "fmt"
 
-// Rule names something that correct software never does.
+// Rule names something that correct software never does. Only strict queue
+// pairs, and the queues that they use, are held to them.
 type Rule uint8
 
 // Rules that a user of verbs can break. A test may do so on purpose.
@@ -37,7 +38,7 @@ const (
 	WindowOutlived
 )
 
-// Rules that only a provider can break. Close reports these.
+// Rules that only a provider can break.
 const (
 	// MalformedEntry is a queue entry that the adapter cannot parse.
 	MalformedEntry Rule = firstProviderRule + iota
@@ -68,6 +69,9 @@ var ruleNames = map[Rule]string{
 
 func (r Rule) String() string { return ruleNames[r] }
 
+// OfProviders tells whether no use of verbs could break the rule.
+func (r Rule) OfProviders() bool { return r >= firstProviderRule }
+
 // Violation is one breach of a Rule.
 type Violation struct {
 	Rule Rule
@@ -86,18 +90,37 @@ func (v Violation) Error() string {
 // maxViolations of each Rule are kept, so a long run's memory stays flat.
 const maxViolations = 64
 
-func (k *Kernel) violate(rule Rule, qp uint32, format string, args ...any) {
-	if k.violated[rule]++; k.violated[rule] <= maxViolations {
-		k.violations = append(k.violations, Violation{rule, qp, fmt.Sprintf(format, args...)})
+type violationLog struct {
+	list   []Violation
+	counts map[Rule]int
+}
+
+// Violate records a breach of a rule. qp may be zero.
+func (f *Fabric) Violate(rule Rule, qp uint32, format string, args ...any) {
+	log := &f.violations
+	if log.counts == nil {
+		log.counts = map[Rule]int{}
+	}
+	if log.counts[rule]++; log.counts[rule] <= maxViolations {
+		log.list = append(log.list, Violation{rule, qp, fmt.Sprintf(format, args...)})
 	}
 }
 
 // Violations returns the breaches since the last call, oldest first.
-func (k *Kernel) Violations() []Violation {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	taken := k.violations
-	k.violations = nil
-	clear(k.violated)
+func (c Control) Violations() []Violation {
+	f, unlock := c.locked()
+	defer unlock()
+	taken := f.violations.list
+	f.violations = violationLog{}
 	return taken
+}
+
+// ProviderFaults is Violations, for those that no test can have meant.
+func (c Control) ProviderFaults() (faults []error) {
+	for _, v := range c.Violations() {
+		if v.Rule.OfProviders() {
+			faults = append(faults, v)
+		}
+	}
+	return faults
 }

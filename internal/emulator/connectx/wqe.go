@@ -1,6 +1,6 @@
-package sim
+package connectx
 
-// request is a send queue entry, taken apart. The Kernel has one, which it
+// request is a send queue entry, taken apart. The Fabric has one, which it
 // reuses, and its slices are valid only while that entry is worked on.
 type request struct {
 	opcode  uint8
@@ -15,10 +15,11 @@ type request struct {
 	address       []byte // the address vector of a datagram
 	rest          []byte // data segments, or the body of a UMR
 
-	local  [][]byte // what the data segments name, once resolved
-	length int
+	local   [][]byte // what the data segments name, once resolved
+	length  int
+	fetched int // the part of length that the adapter reads from memory
 
-	unwrapped [maxSendEntry]byte
+	entry [MaxSendEntry]byte
 }
 
 func (r *request) signalled() bool { return r.flags&flagSignal != 0 }
@@ -43,24 +44,12 @@ func entrySize(control []byte) int {
 
 func entryBlocks(size int) uint16 { return uint16((max(size, 1) + blockSize - 1) / blockSize) }
 
-// entry returns the bytes of the entry at a block index, in one piece.
-func (s *sendQueue) entry(index uint16, spare []byte) []byte {
-	tail := s.ring[int(index&(s.blocks-1))*blockSize:]
-	size := max(entrySize(tail), segmentSize)
-	if size <= len(tail) {
-		return tail[:size]
-	}
-	n := copy(spare, tail)
-	copy(spare[n:size], s.ring)
-	return spare[:size]
-}
-
 // parse reads the next entry of q. It returns what is wrong with it, if anything.
-func (r *request) parse(q *qp) (problem string) {
-	entry := q.sq.entry(q.sq.next, r.unwrapped[:])
+func (r *request) parse(q *QP) (problem string) {
+	entry := q.sq.fetch(q.sq.next, &r.entry)
 	r.opcode, r.flags, r.general = entry[ctrlOpcode], entry[ctrlFlags], be.Uint32(entry[ctrlGeneral:])
 	r.blocks, r.rest = entryBlocks(len(entry)), entry[segmentSize:]
-	r.local, r.length, r.remoteKey = r.local[:0], 0, 0
+	r.local, r.length, r.fetched, r.remoteKey = r.local[:0], 0, 0, 0
 
 	switch published := q.sq.published - q.sq.next; {
 	case r.blocks > published:
@@ -72,16 +61,17 @@ func (r *request) parse(q *qp) (problem string) {
 		return "its index is not its place in the queue"
 	case be.Uint32(entry[ctrlQPNumber:])>>8 != q.num:
 		return "it names another queue pair"
-	case !q.kind.allows(r.opcode):
+	case q.transport == Ethernet:
+	case !q.transport.allows(r.opcode):
 		return "this kind of queue pair has no such opcode"
-	case !r.parseTransport(q.kind):
+	case !r.parseTransport(q.transport):
 		return "it is too short for its opcode"
 	}
 	return ""
 }
 
-func (r *request) parseTransport(kind qpKind) (ok bool) {
-	if kind == datagram && r.opcode != wqeNop {
+func (r *request) parseTransport(transport Transport) (ok bool) {
+	if transport.sendsDatagrams() && r.opcode != wqeNop {
 		r.address, ok = r.take(addressVectorSize)
 		return ok
 	}
@@ -102,49 +92,53 @@ func (r *request) parseTransport(kind qpKind) (ok bool) {
 	return true
 }
 
-// gather resolves the data segments into r.local.
-func (k *Kernel) gather(q *qp, r *request) syndrome {
-	var need access
-	if r.fetches() {
-		need = mayWriteLocally
-	}
-	for rest := r.rest; len(rest) > 0; {
-		var piece []byte
-		if count := be.Uint32(rest); count&inlineFlag != 0 {
+// gather resolves data segments into r.local.
+func (q *QP) gather(r *request, segments []byte) syndrome {
+	need := LocalRead | LocalWrite.When(r.fetches())
+	for r.local = r.local[:0]; len(segments) > 0; {
+		if count := be.Uint32(segments); count&inlineFlag != 0 {
 			end := inlineData + int(count&^inlineFlag)
-			if end > len(rest) || r.fetches() {
-				k.violate(MalformedEntry, q.num, "%d inline bytes in %d, opcode %#x", end-inlineData, len(rest), r.opcode)
+			if end > len(segments) || r.fetches() {
+				q.violate(MalformedEntry, "%d inline bytes in %d, opcode %#x", end-inlineData, len(segments), r.opcode)
 				return localOperation
 			}
-			piece, rest = rest[inlineData:end], rest[roundUp(end, segmentSize):]
-		} else {
-			if piece = k.localBuffer(q, q.pd, rest, need); piece == nil {
-				return localProtection
-			}
-			rest = rest[segmentSize:]
+			r.local, r.length = append(r.local, segments[inlineData:end]), r.length+end-inlineData
+			segments = segments[roundUp(end, segmentSize):]
+			continue
 		}
-		r.local = append(r.local, piece)
-		r.length += len(piece)
+		length, ok := segmentLength(segments), false
+		if r.local, ok = q.appendLocal(r.local, q.context.Domain, segments, length, need); !ok {
+			return localProtection
+		}
+		if r.length, segments = r.length+length, segments[segmentSize:]; !r.fetches() {
+			r.fetched += length
+		}
 	}
-	if r.length > maxMessage {
-		k.violate(BadLength, q.num, "a message of %d bytes", r.length)
+	if r.length > MaxMessage {
+		q.violate(BadLength, "a message of %d bytes", r.length)
 		return localLength
 	}
 	return succeeded
 }
 
-// localBuffer returns the memory that a data segment names, or nil.
-func (k *Kernel) localBuffer(q *qp, domain *pd, segment []byte, need access) []byte {
-	length, key, address := be.Uint32(segment), be.Uint32(segment[dataKey:]), be.Uint64(segment[dataAddress:])
-	if length == 0 {
-		k.violate(MalformedEntry, q.num, "a data segment of length 0, which means 2 GiB")
-		return nil
+// segmentLength reads the length of a data segment, in which zero is 2 GiB.
+func segmentLength(segment []byte) int { return int((be.Uint32(segment)-1)&^inlineFlag) + 1 }
+
+// appendLocal appends the first length bytes that a data segment names.
+func (q *QP) appendLocal(pieces [][]byte, domain uint32, segment []byte, length int, need Rights) (_ [][]byte, ok bool) {
+	if q.strict && be.Uint32(segment) == 0 {
+		q.violate(MalformedEntry, "a data segment of length 0, which means 2 GiB")
+		return nil, false
 	}
-	buffer, problem := q.dev.keys.local(key, domain, address, uint64(length), need)
-	if buffer == nil {
-		k.violate(LocalProtection, q.num, "%d bytes at %#x by key %#x: %s", length, address, key, problem)
+	a := access{
+		key: be.Uint32(segment[dataKey:]), domain: domain, qp: q.num,
+		address: be.Uint64(segment[dataAddress:]), length: uint64(length), need: need, direct: q.strict,
 	}
-	return buffer
+	pieces, problem := q.adapter.keys.translate(pieces, a)
+	if problem != "" {
+		q.violate(LocalProtection, "%d bytes at %#x by key %#x: %s", a.length, a.address, a.key, problem)
+	}
+	return pieces, problem == ""
 }
 
 // copyPieces copies one scattered message into another, as far as both reach.

@@ -1,4 +1,4 @@
-package sim
+package connectx
 
 import (
 	"slices"
@@ -27,10 +27,13 @@ func (s span) overlaps(other span) bool { return s.start < other.end && other.st
 // trackedReads bounds the work of checking one entry.
 const trackedReads = 64
 
-func (k *Kernel) checkFences(q *qp, r *request) {
+func (q *QP) checkFences(r *request) {
+	if !q.strict {
+		return
+	}
 	s, reads, fence := &q.sq, &q.sq.reads, r.flags&fenceMask
 	if s.afterUMR && fence == 0 {
-		k.violate(UnfencedUMR, q.num, "entry %d, opcode %#x", s.next, r.opcode)
+		q.violate(UnfencedUMR, "entry %d, opcode %#x", s.next, r.opcode)
 	}
 	s.afterUMR = r.opcode == wqeUMR
 
@@ -41,7 +44,7 @@ func (k *Kernel) checkFences(q *qp, r *request) {
 	case r.fetches():
 		reads.add(r, s.published)
 	case reads.count > 0 && reads.feed(r):
-		k.violate(UnfencedRead, q.num, "entry %d, opcode %#x", s.next, r.opcode)
+		q.violate(UnfencedRead, "entry %d, opcode %#x", s.next, r.opcode)
 	}
 }
 
@@ -68,14 +71,13 @@ func (f *readsInFlight) feed(r *request) bool {
 }
 
 // withinReadDepth tells whether peer has room for the read that q now issues.
-// The driver rounds both depths up to a power of two.
-func (k *Kernel) withinReadDepth(q, peer *qp) bool {
-	initiator, responder := int(q.attr.MaxRdAtomic), int(peer.attr.MaxDestRdAtomic)
+// Only a strict queue pair counts its reads, since a card's overlap by chance.
+func (q *QP) withinReadDepth(peer *QP) bool {
+	initiator, responder := q.context.InitiatorDepth, peer.context.ResponderResources
 	concurrent := min(q.sq.reads.count, ceilPowerOfTwo(initiator))
 	fits := responder > 0 && concurrent <= ceilPowerOfTwo(responder)
 	if !fits || initiator == 0 {
-		k.violate(ReadDepth, q.num, "%d reads at once, with initiator depth %d and %d responder resources",
-			concurrent, initiator, responder)
+		q.violate(ReadDepth, "%d reads at once, with initiator depth %d and %d responder resources", concurrent, initiator, responder)
 	}
 	return fits
 }

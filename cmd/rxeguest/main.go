@@ -1,5 +1,5 @@
 // Rxeguest runs a command as root in a throw-away guest with a real Soft-RoCE
-// device. It changes nothing on the host, and needs no root there.
+// device, or with Linux's mlx5 driver on a software card. It changes nothing on the host, and needs no root there.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -19,13 +20,14 @@ import (
 
 const usage = `Usage: rxeguest [FLAGS] -- COMMAND [ARGUMENT...]
 
-Runs COMMAND as root in a throw-away QEMU guest that has the device rxe0 on
-192.0.2.1 and 2001:db8::1, and no network card. The guest sees this machine's
+Runs COMMAND as root in a throw-away QEMU guest that has one RDMA device, on
+192.0.2.1 and 2001:db8::1, and no way to a network. The device is rxe0 or, with
+--device mlx5, a software ConnectX-5 named mlx5_0. The guest sees this machine's
 files and starts in this folder; what it writes is thrown away. If COMMAND is
 the folder of a Go program, it is built on the host first.
 
   rxeguest --nfsd -- ./cmd/rpcping 192.0.2.1
-  rxeguest -- sh -c 'rdma link; ibv_devinfo'
+  rxeguest --device mlx5 -- sh -c 'rdma link; ibv_devinfo'
 
 The exit status is COMMAND's, or 125 if the guest failed.
 
@@ -46,6 +48,11 @@ type options struct {
 
 func main() {
 	o := options{Config: guest.Settings()}
+	flag.Func("device", "the guest's `device`: rxe, the default, or mlx5", func(name string) error {
+		o.Device = parseDevice(name)
+		return nil
+	})
+	flag.StringVar(&o.Card, "card", o.Card, "the `shape` of the mlx5 card: vf or pf, and no-wc for no write-combining")
 	flag.BoolVar(&o.NFS, "nfsd", false, "start the kernel's NFS server on "+guest.Export+", RDMA port 20049")
 	flag.BoolVar(&o.veth, "veth", false, "add rxe_a on 198.51.100.1 and rxe_b on 198.51.100.2, joined by a veth pair")
 	flag.StringVar(&o.Kernel, "kernel", o.Kernel, "a `series` of Debian's, or the path of a vmlinuz")
@@ -75,6 +82,17 @@ func main() {
 		status = notFound
 	}
 	os.Exit(status)
+}
+
+// parseDevice takes the name of a driver or of its device in the guest, in any case.
+func parseDevice(name string) guest.Device {
+	switch name = strings.ToLower(strings.TrimSpace(name)); name {
+	case guest.Main.Device:
+		return guest.RXE
+	case guest.Card.Device:
+		return guest.MLX5
+	}
+	return guest.Device(name)
 }
 
 func (o options) onHost(ctx context.Context) (int, error) {

@@ -4,16 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
-
-	"github.com/verbena-rdma/verbena/internal/emulator/guest/protocol"
 )
 
 // Program is something to compile: a Go package, or else C.
@@ -56,33 +51,6 @@ func (p Program) Compile(ctx context.Context, shared string) (string, error) {
 	return binary, err
 }
 
-// buildRequest asks the host to compile. The answer is a file in the shared
-// folder, which is empty or holds the error.
-type buildRequest struct {
-	Program
-	Answer string
-}
-
-func serveBuilds(ctx context.Context, requests *io.PipeReader, shared string) {
-	for in := json.NewDecoder(requests); ; {
-		var request buildRequest
-		if err := in.Decode(&request); err != nil {
-			_ = requests.CloseWithError(err)
-			return
-		}
-		go func() {
-			var failure []byte
-			if _, err := request.Compile(ctx, shared); err != nil {
-				failure = []byte(err.Error())
-			}
-			answer := filepath.Join(shared, filepath.Base(request.Answer))
-			if os.WriteFile(answer+".partial", failure, 0o644) == nil {
-				_ = os.Rename(answer+".partial", answer)
-			}
-		}()
-	}
-}
-
 // Fetch is Compile for a process in the guest, where a compiler would take
 // minutes. It has the host compile, and copies the binary into the guest's
 // memory, where any user can run it.
@@ -91,24 +59,10 @@ func (p Program) Fetch(ctx context.Context) (string, error) {
 	if _, err := os.Stat(local); err == nil {
 		return local, nil
 	}
-	request := buildRequest{p, rand.Text()}
-	line, err := json.Marshal(request)
-	if err != nil {
+	if _, err := ask(ctx, request{Build: &p}); err != nil {
 		return "", err
 	}
-	if err := os.WriteFile(protocol.Requests, line, 0); err != nil {
-		return "", err
-	}
-	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		switch failure, err := os.ReadFile(filepath.Join(Shared, request.Answer)); {
-		case err != nil:
-		case len(failure) > 0:
-			return "", errors.New(string(failure))
-		default:
-			return local, install(filepath.Join(Shared, p.path()), local)
-		}
-	}
-	return "", ctx.Err()
+	return local, install(filepath.Join(Shared, p.path()), local)
 }
 
 func install(source, target string) error {

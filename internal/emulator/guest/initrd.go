@@ -51,8 +51,8 @@ func buildInit(ctx context.Context) ([]byte, error) {
 }
 
 // writeInitrd writes the initial file system: init, and the modules it loads.
-func writeInitrd(ctx context.Context, k kernel, file string) error {
-	modules, err := k.moduleFiles(ctx)
+func writeInitrd(ctx context.Context, k kernel, device Device, file string) error {
+	modules, err := k.moduleFiles(ctx, device)
 	if err != nil {
 		return err
 	}

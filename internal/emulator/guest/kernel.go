@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -96,12 +97,16 @@ var neededModules = []string{
 var usefulModules = []string{"crc32_generic", "veth", "sch_netem", "nfsd", "rpcrdma", "nfsv3", "nfsv4"}
 
 // moduleFiles returns the modules to load at boot, each after those it needs.
-func (k kernel) moduleFiles(ctx context.Context) ([]string, error) {
+func (k kernel) moduleFiles(ctx context.Context, device Device) ([]string, error) {
+	needed := slices.Clone(neededModules)
+	if device == MLX5 {
+		needed = append(needed, "mlx5_ib")
+	}
 	var files []string
 	seen := map[string]bool{}
-	for i, module := range append(neededModules[:len(neededModules):len(neededModules)], usefulModules...) {
+	for i, module := range slices.Concat(needed, usefulModules) {
 		plan, err := output(ctx, "", "modprobe", "-C", os.DevNull, "-d", k.root, "-S", k.release, "--show-depends", module)
-		if err != nil && i < len(neededModules) {
+		if err != nil && i < len(needed) {
 			return nil, fmt.Errorf("the guest's kernel needs %s: %w", module, err)
 		}
 		for line := range strings.Lines(plan) {

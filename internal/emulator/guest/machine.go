@@ -1,5 +1,5 @@
-// Package guest runs a program in a throw-away QEMU guest that has a real
-// Soft-RoCE device and no network card. The guest sees the host's files under
+// Package guest runs a program in a throw-away QEMU guest that has Linux's
+// Soft-RoCE device or the software card, and no way to a network. The guest sees the host's files under
 // a scratch overlay. Prepare and Run are for the host; Setup and the rest are
 // for the program inside.
 package guest
@@ -18,6 +18,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/card"
 	"github.com/verbena-rdma/verbena/internal/emulator/guest/protocol"
 )
 
@@ -30,10 +31,21 @@ const (
 	KernelSetting = "VERBENA_KERNEL"
 	CPUsSetting   = "VERBENA_CPUS"
 	MemorySetting = "VERBENA_MEMORY"
+	CardSetting   = "VERBENA_CARD"
+)
+
+// Device is the kind of a guest's RDMA device, by the name of its driver.
+type Device string
+
+const (
+	RXE  Device = "rxe"
+	MLX5 Device = "mlx5" // on the software card
 )
 
 // Config shapes a guest.
 type Config struct {
+	Device Device
+	Card   string // the shape of the software card
 	Kernel string // a series of Debian's, or the path of an image
 	CPUs   string
 	Memory string
@@ -45,7 +57,10 @@ type Config struct {
 // Settings returns the Config that the environment asks for.
 func Settings() Config {
 	setting := func(name, otherwise string) string { return cmp.Or(strings.TrimSpace(os.Getenv(name)), otherwise) }
-	return Config{Kernel: setting(KernelSetting, "6.12"), CPUs: setting(CPUsSetting, "2"), Memory: setting(MemorySetting, "2G")}
+	return Config{
+		Device: RXE, Card: setting(CardSetting, "vf"),
+		Kernel: setting(KernelSetting, "6.12"), CPUs: setting(CPUsSetting, "2"), Memory: setting(MemorySetting, "2G"),
+	}
 }
 
 var memorySize = regexp.MustCompile(`^([1-9]\d*) ?([MG])(?:I?B)?$`)
@@ -59,12 +74,22 @@ func (c Config) hardware() ([]string, error) {
 	if size == nil {
 		return nil, fmt.Errorf("the guest cannot have %q of memory; give a size such as 1536M or 4G", c.Memory)
 	}
-	accelerator := []string{"-accel", "tcg,thread=multi", "-cpu", "Westmere"}
-	if haveKVM() {
-		accelerator = []string{"-accel", "kvm", "-cpu", "host"}
+	args := []string{"-smp", c.CPUs, "-m", size[1] + size[2]}
+	switch {
+	case c.Device == MLX5:
+		// QEMU drops a processor's access to the card while another's waits for
+		// its answer, so one thread runs them all. The card maps their memory.
+		return append(args, "-accel", "tcg,thread=single", "-cpu", "Westmere",
+			"-object", "memory-backend-memfd,id=ram,share=on,size="+size[1]+size[2], "-machine", "memory-backend=ram"), nil
+	case c.Device != RXE:
+		return nil, fmt.Errorf("the guest cannot have the device %q; give %s or %s", c.Device, RXE, MLX5)
+	case c.usesKVM():
+		return append(args, "-accel", "kvm", "-cpu", "host"), nil
 	}
-	return append(accelerator, "-smp", c.CPUs, "-m", size[1]+size[2]), nil
+	return append(args, "-accel", "tcg,thread=multi", "-cpu", "Westmere"), nil
 }
+
+func (c Config) usesKVM() bool { return c.Device == RXE && haveKVM() }
 
 // haveKVM also asks the processor, since inside some virtual machines /dev/kvm
 // opens and then runs nothing.
@@ -82,6 +107,8 @@ func haveKVM() bool {
 type Machine struct {
 	kernel   kernel
 	hardware []string
+	device   Device
+	card     card.Config
 	dir      string // holds the initrd and, under emulation, the snapshot
 }
 
@@ -106,6 +133,10 @@ func Prepare(ctx context.Context, config Config, progress io.Writer) (*Machine, 
 	if err != nil {
 		return nil, err
 	}
+	shape, err := parseCard(config.Card)
+	if err != nil {
+		return nil, err
+	}
 	programs := []string{qemu, "modprobe"}
 	if config.NFS {
 		programs = append(programs, nfsPrograms...)
@@ -117,10 +148,11 @@ func Prepare(ctx context.Context, config Config, progress io.Writer) (*Machine, 
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{kernel: k, hardware: hardware}
+	m := &Machine{kernel: k, hardware: hardware, device: config.Device, card: shape}
 	m.dir, err = cached(ctx, "guest-"+m.fingerprint(), func(dir string) error {
-		first := Machine{kernel: k, hardware: hardware, dir: dir}
-		if err := writeInitrd(ctx, k, filepath.Join(dir, initrdFile)); err != nil || haveKVM() {
+		first := *m
+		first.dir = dir
+		if err := writeInitrd(ctx, k, m.device, filepath.Join(dir, initrdFile)); err != nil || config.usesKVM() {
 			return err
 		}
 		_, _ = fmt.Fprintf(progress, "booting Linux %s for the guest's snapshot, once\n", k.release)

@@ -13,7 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/rdmanl"
 )
 
-// Link is an rxe device and the network interface under it.
+// Link is an RDMA device and the network interface under it.
 type Link struct {
 	Device, Netdev string
 	Addr, Addr6    netip.Addr // in a /24 and a /64
@@ -25,8 +25,9 @@ func link(device, netdev, addr, addr6 string) Link {
 
 // The guest's links, all with addresses that are set aside for documentation.
 var (
-	// Main is there from the start.
+	// Main is there from the start, or else Card is.
 	Main = link("rxe0", "net0", "192.0.2.1", "2001:db8::1")
+	Card = link("mlx5_0", "eth0", "192.0.2.1", "2001:db8::1")
 	// Spare is for tests that delete a device.
 	Spare = link("rxe_spare", "spare0", "203.0.113.1", "2001:db8:2::1")
 	// Pair is the two ends of a wire.
@@ -36,7 +37,7 @@ var (
 	}
 )
 
-// jumboMTU lets rxe use its largest path MTU, 4096.
+// jumboMTU lets a device use its largest path MTU, 4096.
 const jumboMTU = 9000
 
 // scratch is a folder in the guest's memory that every user can write to.
@@ -44,7 +45,7 @@ const scratch = protocol.Run + "/scratch"
 
 var errOutside = errors.New("this changes the machine, so it runs only in the guest")
 
-// Setup makes the Main link and, if asked, starts the NFS server.
+// Setup makes the Main link or plugs the Card in and, if asked, starts the NFS server.
 func Setup(ctx context.Context, nfs bool) error {
 	if !Inside() {
 		return errOutside
@@ -64,8 +65,13 @@ func Setup(ctx context.Context, nfs bool) error {
 		sysctl("net/ipv6/conf/default/accept_dad", "0"),
 		sysctl("net/ipv4/conf/all/accept_local", "1"),
 		sysctl("net/ipv4/conf/all/arp_ignore", "1"),
-		setUp("lo"), Main.Create(),
+		setUp("lo"),
 	)
+	if HasCard() {
+		err = errors.Join(err, plugCard(ctx))
+	} else {
+		err = errors.Join(err, Main.Create())
+	}
 	if err == nil && nfs {
 		err = setupNFS(ctx)
 	}

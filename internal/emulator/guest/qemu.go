@@ -6,12 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/guest/protocol"
@@ -19,47 +19,87 @@ import (
 
 // process is a running QEMU.
 type process struct {
-	cmd    *exec.Cmd
-	dir    string // its working folder
-	stderr bytes.Buffer
-	in     *json.Decoder
-	out    *json.Encoder
+	cmd     *exec.Cmd
+	dir     string // its working folder
+	stderr  bytes.Buffer
+	sockets []*os.File // our ends
+	monitor monitor
+	card    *slot // nil in a guest with rxe
+
+	in      *json.Decoder
+	sending sync.Mutex
+	out     *json.Encoder
 }
 
 // start wakes the guest from its snapshot, or else boots it. Either way init
 // is then waiting for a job.
-func (m *Machine) start(ctx context.Context, shared string, extra ...string) (*process, error) {
+func (m *Machine) start(ctx context.Context, shared string) (*process, error) {
 	path, err := lookPath(qemu)
 	if err != nil {
 		return nil, err
 	}
-	p := &process{cmd: exec.CommandContext(ctx, path, append(m.args(shared), extra...)...)}
+	p := &process{cmd: exec.CommandContext(ctx, path, m.args(shared)...)}
 	snapshot, err := os.Open(filepath.Join(m.dir, snapshotFile))
 	cold := err != nil
 	if !cold {
-		defer func() { _ = snapshot.Close() }()
-		p.cmd.ExtraFiles = []*os.File{snapshot}
-		p.cmd.Args = append(p.cmd.Args, "-incoming", "fd:3")
+		p.cmd.Args = append(p.cmd.Args, "-incoming", fmt.Sprint("fd:", p.pass(snapshot)))
+	}
+	err = p.launch(m)
+	for _, passed := range p.cmd.ExtraFiles {
+		_ = passed.Close()
+	}
+	if err == nil && cold && p.in.Decode(new(protocol.Message)) != nil {
+		err = p.died(ctx, "while it booted")
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.stop())
+	}
+	return p, nil
+}
+
+func (p *process) launch(m *Machine) (err error) {
+	var fd int
+	if p.monitor.socket, fd, err = p.addSocket(); err != nil {
+		return err
+	}
+	p.cmd.Args = append(p.cmd.Args, "-chardev", fmt.Sprint("socket,id=monitor,fd=", fd), "-mon", "monitor,mode=control")
+	if m.device == MLX5 {
+		if err := p.addCard(m.card); err != nil {
+			return err
+		}
 	}
 	if p.dir, err = os.MkdirTemp("", "verbena-qemu"); err != nil {
-		return nil, err
+		return err
 	}
 	p.cmd.Dir, p.cmd.Stderr, p.cmd.SysProcAttr = p.dir, &p.stderr, detached()
 	stdin, inErr := p.cmd.StdinPipe()
 	stdout, outErr := p.cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr, p.cmd.Start()); err != nil {
-		p.stop()
-		return nil, err
-	}
 	p.in, p.out = json.NewDecoder(stdout), json.NewEncoder(stdin)
-	if cold {
-		var ready protocol.Message
-		if err := p.in.Decode(&ready); err != nil {
-			defer p.stop()
-			return nil, p.died(ctx, "while it booted")
-		}
+	return errors.Join(inErr, outErr, p.cmd.Start())
+}
+
+// pass hands a file to QEMU, and returns the descriptor that it has there.
+func (p *process) pass(file *os.File) (fd int) {
+	const standardFiles = 3
+	p.cmd.ExtraFiles = append(p.cmd.ExtraFiles, file)
+	return standardFiles + len(p.cmd.ExtraFiles) - 1
+}
+
+// addSocket returns a socket, and the descriptor of its other end in QEMU.
+func (p *process) addSocket() (ours *os.File, fd int, err error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, 0, err
 	}
-	return p, nil
+	p.sockets = append(p.sockets, ours)
+	return ours, p.pass(theirs), nil
+}
+
+// send passes a job or a notice to init. It is safe for concurrent use.
+func (p *process) send(message any) error {
+	p.sending.Lock()
+	defer p.sending.Unlock()
+	return p.out.Encode(message)
 }
 
 func (p *process) kill() {
@@ -69,9 +109,16 @@ func (p *process) kill() {
 	}
 }
 
-func (p *process) stop() {
-	p.kill()
+// stop ends the guest, and returns what its card has to say.
+func (p *process) stop() (err error) {
+	if p.kill(); p.card != nil {
+		err = p.card.verdict()
+	}
+	for _, socket := range p.sockets {
+		_ = socket.Close()
+	}
 	_ = os.RemoveAll(p.dir)
+	return err
 }
 
 // died explains an early end with the last words of QEMU and the kernel.
@@ -88,35 +135,26 @@ func lastLines(log []byte) string {
 }
 
 // snapshot boots the guest and saves it, waiting for its job, in m.dir.
-func (m *Machine) snapshot(ctx context.Context) error {
+func (m *Machine) snapshot(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	p, err := m.start(ctx, m.dir, "-qmp", "unix:monitor,server=on,wait=off")
+	p, err := m.start(ctx, m.dir)
 	if err != nil {
 		return err
 	}
-	defer p.stop()
+	defer func() { err = errors.Join(err, p.stop()) }()
 	// The link keeps the cache's path out of the shell command.
 	if err := os.Symlink(filepath.Join(m.dir, snapshotFile), filepath.Join(p.dir, snapshotFile)); err != nil {
 		return err
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", filepath.Join(p.dir, "monitor"))
-	if err != nil {
+	if _, err := p.monitor.execute("migrate-set-parameters", map[string]any{"max-bandwidth": int64(1e11)}); err != nil {
 		return err
 	}
-	defer func() { _ = conn.Close() }()
-	in := json.NewDecoder(conn)
-	for _, command := range []string{
-		`{"execute": "qmp_capabilities"}`,
-		`{"execute": "migrate-set-parameters", "arguments": {"max-bandwidth": 100000000000}}`,
-		`{"execute": "migrate", "arguments": {"uri": "exec:cat >` + snapshotFile + ` && : >saved"}}`,
-	} {
-		if _, err := monitor(conn, in, command); err != nil {
-			return err
-		}
+	if _, err := p.monitor.execute("migrate", map[string]any{"uri": "exec:cat >" + snapshotFile + " && : >saved"}); err != nil {
+		return err
 	}
 	for ; ; time.Sleep(20 * time.Millisecond) {
-		status, err := monitor(conn, in, `{"execute": "query-migrate"}`)
+		status, err := p.monitor.execute("query-migrate", nil)
 		if err != nil {
 			return err
 		}
@@ -125,27 +163,6 @@ func (m *Machine) snapshot(ctx context.Context) error {
 		}
 		if _, err := os.Stat(filepath.Join(p.dir, "saved")); err == nil && status == "completed" {
 			return nil
-		}
-	}
-}
-
-// monitor sends one QMP command, and returns the status in its answer, if any.
-func monitor(conn net.Conn, in *json.Decoder, command string) (string, error) {
-	if _, err := fmt.Fprintln(conn, command); err != nil {
-		return "", err
-	}
-	for {
-		var answer struct {
-			Return *struct{ Status string }
-			Error  *struct{ Desc string }
-		}
-		switch err := in.Decode(&answer); {
-		case err != nil:
-			return "", fmt.Errorf("QEMU's monitor: %w", err)
-		case answer.Error != nil:
-			return "", fmt.Errorf("QEMU's monitor: %s", answer.Error.Desc)
-		case answer.Return != nil:
-			return answer.Return.Status, nil
 		}
 	}
 }

@@ -37,7 +37,8 @@ func Inside() bool {
 }
 
 // Run returns the job's exit status. An oops or a warning of the guest's
-// kernel is an error, whatever the status.
+// kernel is an error, whatever the status, and so is a fault that the software
+// card finds in our provider.
 func (m *Machine) Run(ctx context.Context, job Job) (int, error) {
 	order, err := m.order(job)
 	if err != nil {
@@ -49,24 +50,25 @@ func (m *Machine) Run(ctx context.Context, job Job) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer p.stop()
 	go func() {
 		order.Now = time.Now()
-		for err := p.out.Encode(order); err == nil; {
+		for err := p.send(order); err == nil; {
 			select {
 			case s := <-job.Signals:
 				number, _ := s.(syscall.Signal)
-				err = p.out.Encode(number)
+				err = p.send(protocol.Notice{Signal: int(number)})
 			case <-ctx.Done():
 				return
 			}
 		}
 	}()
-	requests, toBuilder := io.Pipe()
-	defer func() { _ = toBuilder.Close() }()
-	go serveBuilds(ctx, requests, job.Shared)
+	status, err := p.attend(ctx, job)
+	return status, errors.Join(err, p.stop())
+}
 
-	streams := map[protocol.Kind]io.Writer{protocol.Stdout: job.Stdout, protocol.Stderr: job.Stderr, protocol.Request: toBuilder}
+// attend handles the guest's messages until its job has ended.
+func (p *process) attend(ctx context.Context, job Job) (int, error) {
+	streams := map[protocol.Kind]io.Writer{protocol.Stdout: job.Stdout, protocol.Stderr: job.Stderr}
 	var fault error
 	for {
 		var message protocol.Message
@@ -78,6 +80,11 @@ func (m *Machine) Run(ctx context.Context, job Job) (int, error) {
 			if _, err := stream.Write(message.Data); err != nil {
 				return 0, err
 			}
+		case message.Kind == protocol.Request:
+			// A guest that has ended needs no answer.
+			go func() {
+				_ = p.send(protocol.Notice{Request: message.Request, Answer: p.answer(ctx, message.Data, job.Shared)})
+			}()
 		case message.Kind == protocol.Fault && !onlyWarnsIn(job.Excused, string(message.Data)):
 			fault = fmt.Errorf("the guest's kernel reported a fault:\n%s", lastLines(message.Data))
 		case message.Kind == protocol.Exit:
@@ -113,6 +120,7 @@ func (m *Machine) order(job Job) (protocol.Job, error) {
 		Env:     append(append(os.Environ(), path), job.Env...),
 		Dir:     dir,
 		Modules: m.kernel.modules(),
+		Card:    m.device == MLX5,
 		Seed:    []byte(rand.Text()),
 	}, err
 }

@@ -83,3 +83,16 @@ func withNetdev(name string, do func(netlink.Link) error) error {
 
 func setUp(name string) error        { return withNetdev(name, netlink.LinkSetUp) }
 func deleteNetdev(name string) error { return withNetdev(name, netlink.LinkDel) }
+
+func setMTU(name string) error {
+	return withNetdev(name, func(netdev netlink.Link) error { return netlink.LinkSetMTU(netdev, jumboMTU) })
+}
+
+// socketPair returns two blocking sockets that lead to each other.
+func socketPair() (a, b *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "QEMU's socket"), os.NewFile(uintptr(fds[1]), "QEMU's socket"), nil
+}

@@ -10,8 +10,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -52,6 +52,11 @@ func serve() error {
 	if err := enter(job); err != nil {
 		return err
 	}
+	if job.Card {
+		if err := prepareForCard(); err != nil {
+			return err
+		}
+	}
 	status, err := h.run(job)
 	if err != nil {
 		return err
@@ -79,6 +84,8 @@ type host struct {
 	in  *json.Decoder
 	mu  sync.Mutex
 	out *json.Encoder
+	// asking holds the connection of each request that waits for its answer.
+	asking sync.Map
 }
 
 func (h *host) send(message protocol.Message) {
@@ -101,12 +108,34 @@ func (s stream) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (h *host) run(job protocol.Job) (int, error) {
-	requests, err := os.OpenFile(protocol.Requests, os.O_RDWR, 0)
+// relayRequests passes on what processes ask of the host.
+func (h *host) relayRequests() error {
+	listener, err := net.Listen("unix", protocol.Requests)
 	if err != nil {
+		return err
+	}
+	go func() {
+		for number := uint64(1); ; number++ {
+			conn, err := listener.Accept()
+			if err != nil {
+				log.Fatal(err)
+			}
+			go func() {
+				// The host answers a request that does not parse with an error.
+				var request json.RawMessage
+				_ = json.NewDecoder(conn).Decode(&request)
+				h.asking.Store(number, conn)
+				h.send(protocol.Message{Kind: protocol.Request, Request: number, Data: request})
+			}()
+		}
+	}()
+	return os.Chmod(protocol.Requests, 0o666)
+}
+
+func (h *host) run(job protocol.Job) (int, error) {
+	if err := h.relayRequests(); err != nil {
 		return 0, err
 	}
-	go func() { _, _ = io.Copy(stream{h, protocol.Request}, requests) }()
 
 	cmd := &exec.Cmd{
 		Path: job.Args[0], Args: job.Args, Env: job.Env, Dir: job.Dir,
@@ -118,9 +147,17 @@ func (h *host) run(job protocol.Job) (int, error) {
 		return 0, err
 	}
 	go func() {
-		var signal syscall.Signal
-		for h.in.Decode(&signal) == nil {
-			_ = syscall.Kill(-cmd.Process.Pid, signal)
+		for {
+			var notice protocol.Notice
+			if h.in.Decode(&notice) != nil {
+				return
+			}
+			if conn, asked := h.asking.LoadAndDelete(notice.Request); asked {
+				_, _ = conn.(net.Conn).Write(notice.Answer)
+				_ = conn.(net.Conn).Close()
+			} else {
+				_ = syscall.Kill(-cmd.Process.Pid, syscall.Signal(notice.Signal))
+			}
 		}
 	}()
 	_ = cmd.Wait()

@@ -101,9 +101,17 @@ func enter(job protocol.Job) error {
 		os.Symlink("fd/0", "/dev/stdin"),
 		os.Symlink("fd/1", "/dev/stdout"),
 		os.Symlink("fd/2", "/dev/stderr"),
-		syscall.Mkfifo(protocol.Requests, 0o666),
-		os.Chmod(protocol.Requests, 0o666),
 	)
+}
+
+// prepareForCard marks the guest, and keeps CAP_IPC_LOCK from the job. A test
+// can then lower its own limit of locked memory, though it is root.
+func prepareForCard() error {
+	const capIPCLock = 14
+	if _, _, errno := syscall.AllThreadsSyscall(syscall.SYS_PRCTL, syscall.PR_CAPBSET_DROP, capIPCLock, 0); errno != 0 {
+		return errno
+	}
+	return os.WriteFile(protocol.CardMark, nil, 0o644)
 }
 
 func reseed(seed []byte) error {

@@ -2,7 +2,10 @@
 // other. Like that process, it imports only the standard library.
 package protocol
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Paths inside the guest.
 const (
@@ -10,8 +13,10 @@ const (
 	Run = "/run/verbena"
 	// Shared is the one folder in which the host sees the guest's writes.
 	Shared = Run + "/shared"
-	// Requests is a FIFO that leads to the host.
+	// Requests is a socket. Each connection brings one JSON value to the host, and its answer back.
 	Requests = Run + "/requests"
+	// CardMark exists in a guest whose device is the software card.
+	CardMark = Run + "/card"
 )
 
 // Names that QEMU's command line and the initial file system share with init.
@@ -21,15 +26,23 @@ const (
 	ModulesDir = "modules" // in the order of loading
 )
 
-// Job is the host's first message. Each later one is a signal's number.
+// Job is the host's first message. Each later one is a Notice.
 type Job struct {
 	Args, Env []string
 	Dir       string
 	Modules   string // the host's folder to show as /lib/modules
 
+	Card bool // whether the device is the software card
 	// Every guest wakes from the same snapshot, with its clock and randomness.
 	Now  time.Time
 	Seed []byte
+}
+
+// Notice is a signal for the job, or else the answer to a Request.
+type Notice struct {
+	Signal  int             `json:",omitempty"`
+	Request uint64          `json:",omitempty"`
+	Answer  json.RawMessage `json:",omitempty"`
 }
 
 // Kind is the meaning of a Message.
@@ -47,7 +60,8 @@ const (
 
 // Message is what the guest sends.
 type Message struct {
-	Kind   Kind
-	Data   []byte `json:",omitempty"`
-	Status int    `json:",omitempty"`
+	Kind    Kind
+	Data    []byte `json:",omitempty"`
+	Status  int    `json:",omitempty"`
+	Request uint64 `json:",omitempty"` // numbers a Request, from 1
 }

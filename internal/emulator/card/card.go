@@ -1,0 +1,101 @@
+// Package card is a ConnectX-5 on RoCE, as a PCI function of a QEMU guest.
+// Linux's own mlx5 driver binds to it. The driver is real; the firmware is a
+// reading of that driver's source, and has not been compared with a card.
+//
+// An access of the guest takes this path:
+//
+//	proxy        QEMU's x-pci-proxy-dev asks over a socket, and waits
+//	function     configuration space and MSI-X
+//	registers    the first pages of the BAR, with the command queue's doorbell
+//	firmware     checks a command, and makes or changes an object
+//	connectx     the queues and keys, and the doorbells in the rest of the BAR
+//
+// The port leads nowhere: only queue pairs of the same card reach each other.
+package card
+
+import (
+	"encoding/binary"
+	"sync"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+)
+
+var be, le = binary.BigEndian, binary.LittleEndian
+
+// Config is the shape of a card. The zero value is a virtual function with BlueFlame.
+type Config struct {
+	Physical bool
+	// NoWriteCombining fails the driver's test of it, as many virtual machines do.
+	NoWriteCombining bool
+}
+
+// Card is safe for concurrent use.
+type Card struct {
+	// Control breaks connections, and has the counts and the violations.
+	connectx.Control
+
+	mu        sync.Mutex
+	fabric    *connectx.Fabric
+	memory    guestMemory
+	function  function
+	registers registers
+	firmware  *firmware
+	dead      bool
+}
+
+// New returns a card. It sends an interrupt by calling signal, which must write
+// data to the guest's address, and must not call the card.
+func New(config Config, signal func(address uint64, data uint32)) *Card {
+	c := &Card{function: newFunction(config.Physical, signal), registers: newRegisters()}
+	c.fabric = connectx.NewFabric(&c.mu)
+	c.Control = c.fabric.Control()
+	c.firmware = newFirmware(&c.memory, c.function.interrupt, c.fabric.AddAdapter(connectx.AdapterSpec{
+		Memory: &c.memory, PageSize: pageSize, MTU: largestDatagram, WriteCombining: !config.NoWriteCombining,
+	}))
+	return c
+}
+
+// SetLink takes the port down or up.
+func (c *Card) SetLink(up bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.firmware.setLink(up)
+}
+
+// SetDead kills the card, which then forgets everything and reads as all ones,
+// or makes it ready for a driver again.
+func (c *Card) SetDead(dead bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.dead = dead; dead {
+		c.firmware.reset()
+	}
+}
+
+// readBAR fills data from an offset in the BAR.
+func (c *Card) readBAR(offset int, data []byte) {
+	switch {
+	case c.dead:
+		for i := range data {
+			data[i] = 0xff
+		}
+	case inMSIXTable(offset, data):
+		c.function.readTable(offset-msixTable, data)
+	default:
+		c.registers.read(offset, data)
+	}
+}
+
+func (c *Card) writeBAR(offset int, data []byte) {
+	switch {
+	case c.dead:
+	case inMSIXTable(offset, data):
+		c.function.writeTable(offset-msixTable, data)
+	case offset == commandDoorbell && len(data) == 4:
+		c.firmware.runCommands(c.registers.commandQueue(), be.Uint32(data))
+	case offset < firstUAR*pageSize:
+		c.registers.write(offset, data)
+	default:
+		c.firmware.ring(uint32(offset/pageSize), offset%pageSize, data)
+	}
+}

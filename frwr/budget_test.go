@@ -94,9 +94,9 @@ func TestAFailedRegistrationReturnsItsBudget(t *testing.T) {
 	r := newRig(t, d, frwr.PoolConfig{Strategy: frwr.PerCall})
 	three := frwr.Buffer{Data: make([]byte, 3*mebibyte), Access: readWrite}
 	for _, failing := range []int{1, 2, 1, 2} {
-		kernel.FailSyscall(sim.RegisterMR, failing, syscall.EFAULT)
+		kernel.FailSyscall(sim.RegisterMR, failing, syscall.EAGAIN)
 		_, err := r.pool.Expose(nil, three, three)
-		wantError(t, err, syscall.EFAULT)
+		wantError(t, err, syscall.EAGAIN)
 	}
 	if kernel.Exposed(three.Data) {
 		t.Fatal("a part of a failed exposure stayed open")

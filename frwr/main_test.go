@@ -11,7 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 func check(t testing.TB, err error) {
 	t.Helper()

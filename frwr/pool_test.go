@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -110,17 +111,17 @@ func TestABindThatFindsTheQueueFullKeepsItsWindowsKey(t *testing.T) {
 }
 
 func TestAWindowIsNeverReusedAfterAFlush(t *testing.T) {
-	for _, op := range []sim.Op{sim.OpBind, sim.OpLocalInvalidate} {
-		for _, fault := range []sim.Fault{sim.Flush, sim.FlushApplied, sim.Fail} {
+	for _, op := range []connectx.Op{connectx.OpBind, connectx.OpLocalInvalidate} {
+		for _, fault := range []connectx.Fault{connectx.Flush, connectx.FlushApplied, connectx.Fail} {
 			t.Run(op.String()+"/"+fault.String(), func(t *testing.T) {
 				kernel, d := simtest.Use(t, nil)
 				r := newRig(t, d, frwr.PoolConfig{})
 				buffer := r.arena.Alloc(100)
-				kernel.Inject(fault, sim.Match{Op: op})
+				kernel.Inject(fault, connectx.Match{Op: op})
 				region := r.stage(buffer)
 				_, err := r.pool.Post(nil)
 				check(t, err)
-				if op == sim.OpLocalInvalidate {
+				if op == connectx.OpLocalInvalidate {
 					_, _ = r.pool.Revoke(region)
 					_, err = r.pool.Post(nil)
 					check(t, err)
@@ -155,7 +156,7 @@ func TestARepeatedCompletionDoesNotEndTheWindowsNextUse(t *testing.T) {
 	if ended, err := r.pool.Complete(first); ended == nil || err != nil {
 		t.Fatalf("the invalidation ended nothing: %v", err)
 	}
-	kernel.Inject(sim.Hold, sim.Match{Op: sim.OpLocalInvalidate})
+	kernel.Inject(connectx.Hold, connectx.Match{Op: connectx.OpLocalInvalidate})
 	invalidate()
 	if ended, err := r.pool.Complete(first); ended != nil || err != nil || !kernel.Exposed(buffer) {
 		t.Fatalf("a repeated completion ended a window that is still bound: %v", err)
@@ -174,8 +175,8 @@ func TestSixHundredBindsOfOneWindowEachEndTheKeyBefore(t *testing.T) {
 		})
 	})
 	// A refusal breaks the connection, so a real device shows only the last.
-	t.Run("rxe", func(t *testing.T) {
-		rebind(newRig(t, rdmatest.Real(t), frwr.PoolConfig{Strategy: frwr.Windows}), func(uint32) {})
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rebind(newRig(t, d, frwr.PoolConfig{Strategy: frwr.Windows}), func(uint32) {})
 	})
 }
 

@@ -85,7 +85,11 @@ func TestKernelServer(t *testing.T) {
 		"rdma": {BlockSize: block},
 		"tcp":  {BlockSize: block, TCP: true},
 	} {
-		t.Run(name, func(t *testing.T) { conformance(t, dial(t, rdmatest.NFS(t).Device.Addr.String(), &config), block) })
+		t.Run(name, func(t *testing.T) {
+			rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+				conformance(t, dial(t, rdmatest.NFS(t).Device.Addr.String(), &config), block)
+			})
+		})
 	}
 }
 

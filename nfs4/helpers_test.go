@@ -13,7 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS()) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.WithMLX5()) }
 
 func must[T any](value T, err error) T {
 	if err != nil {

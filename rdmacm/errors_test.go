@@ -3,6 +3,7 @@ package rdmacm
 import (
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -50,6 +51,28 @@ func TestErrorsNameCauseAndCure(t *testing.T) {
 		check(t, l.Close())
 		wantError(t, newSide(t, Params{}).dial(ctx, l.Addr().String(), nil)(), ErrRefused, "nothing listens", d.Name)
 	})
+}
+
+func TestRoCEHasNoLoopback(t *testing.T) {
+	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
+		for _, host := range []string{"127.0.0.1", "::1"} {
+			l := listenOn(t, net.JoinHostPort(host, "0"), nil)
+			if onInfiniBand(t, d) {
+				join(t, newSide(t, Params{}), newSide(t, Params{}), l, l.Addr().String(), nil)
+			} else {
+				wantError(t, newSide(t, Params{}).dial(bounded(t), l.Addr().String(), nil)(), uverbs.ErrNoDevice, "loopback")
+			}
+		}
+	})
+}
+
+func onInfiniBand(t *testing.T, d *rdmatest.Device) bool {
+	device, err := uverbs.Open(d.Name)
+	check(t, err)
+	defer device.Close()
+	port, err := device.Port(1)
+	check(t, err)
+	return port.LinkLayer == uverbs.InfiniBand
 }
 
 func TestLocalFailureIsNoRefusal(t *testing.T) {

@@ -66,19 +66,20 @@ func TestIdleListenerLetsTheDeviceGo(t *testing.T) {
 }
 
 func TestAddressWithoutADevice(t *testing.T) {
-	rdmatest.Guest(t)
-	plain := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Name: "plain0"}}
-	address, err := netlink.ParseAddr("203.0.113.129/25")
-	check(t, errors.Join(err, netlink.LinkAdd(plain)))
-	defer func() { check(t, netlink.LinkDel(plain)) }()
-	check(t, errors.Join(netlink.AddrAdd(plain, address), netlink.LinkSetUp(plain)))
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+		rdmatest.Guest(t)
+		plain := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Name: "plain0"}}
+		address, err := netlink.ParseAddr("203.0.113.129/25")
+		check(t, errors.Join(err, netlink.LinkAdd(plain)))
+		defer func() { check(t, netlink.LinkDel(plain)) }()
+		check(t, errors.Join(netlink.AddrAdd(plain, address), netlink.LinkSetUp(plain)))
 
-	ctx := bounded(t)
-	wantError(t, newSide(t, Params{}).dial(ctx, "203.0.113.130:7", nil)(), uverbs.ErrNoDevice, "from 203.0.113.129 on plain0", "rxe add plain0")
-	wantError(t, newSide(t, Params{}).dial(ctx, "127.0.0.1:7", nil)(), uverbs.ErrNoDevice, "loopback")
-	wantError(t, newSide(t, Params{}).dial(ctx, "[2001:db8:ffff::1]:7", nil)(), ErrUnreachable, "no route")
-	_, err = Listen(ctx, "203.0.113.129:0", nil)
-	wantError(t, err, uverbs.ErrNoDevice, "local address 203.0.113.129")
+		ctx := bounded(t)
+		wantError(t, newSide(t, Params{}).dial(ctx, "203.0.113.130:7", nil)(), uverbs.ErrNoDevice, "from 203.0.113.129 on plain0", "rxe add plain0")
+		wantError(t, newSide(t, Params{}).dial(ctx, "[2001:db8:ffff::1]:7", nil)(), ErrUnreachable, "no route")
+		_, err = Listen(ctx, "203.0.113.129:0", nil)
+		wantError(t, err, uverbs.ErrNoDevice, "local address 203.0.113.129")
+	})
 }
 
 func TestSourcePicksTheDevice(t *testing.T) {

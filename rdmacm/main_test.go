@@ -12,7 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 // patience bounds a wait that only a fault would make long.
 const patience = 30 * time.Second

@@ -18,7 +18,7 @@ import (
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -60,21 +60,22 @@ func TestUnknownDevice(t *testing.T) {
 }
 
 func TestCharDevicesMatchTheirNodes(t *testing.T) {
-	d := rdmatest.Real(t)
-	conn := dial(t)
-	device, err := conn.Device(d.Name)
-	check(t, err)
-	verbs, err := conn.CharDevice(device.Index)
-	check(t, err)
-	cm, err := conn.CMCharDevice()
-	check(t, err)
-	for _, node := range []rdmanl.CharDevice{verbs, cm} {
-		var stat unix.Stat_t
-		check(t, unix.Stat("/dev/infiniband/"+node.Name, &stat))
-		if stat.Rdev != unix.Mkdev(node.Major, node.Minor) || node.ABI == 0 {
-			t.Errorf("%+v, but the node is %#x", node, stat.Rdev)
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		conn := dial(t)
+		device, err := conn.Device(d.Name)
+		check(t, err)
+		verbs, err := conn.CharDevice(device.Index)
+		check(t, err)
+		cm, err := conn.CMCharDevice()
+		check(t, err)
+		for _, node := range []rdmanl.CharDevice{verbs, cm} {
+			var stat unix.Stat_t
+			check(t, unix.Stat("/dev/infiniband/"+node.Name, &stat))
+			if stat.Rdev != unix.Mkdev(node.Major, node.Minor) || node.ABI == 0 {
+				t.Errorf("%+v, but the node is %#x", node, stat.Rdev)
+			}
 		}
-	}
+	})
 }
 
 func TestAddRXENamesTheCause(t *testing.T) {
@@ -88,13 +89,13 @@ func TestAddRXENamesTheCause(t *testing.T) {
 }
 
 func TestUserMayListButNotChange(t *testing.T) {
-	rdmatest.Guest(t)
 	rdmatest.Unprivileged(t, 0, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
 		conn := dial(t)
 		device, err := conn.Device(d.Name)
 		check(t, err)
 		counters, err := conn.Counters(device.Index, 1)
-		if _, ok := counters["sent_pkts"]; err != nil || !ok {
+		if _, ok := counters[map[string]string{"rxe0": "sent_pkts", "mlx5_0": "rx_write_requests"}[d.Name]]; err != nil || !ok {
 			t.Errorf("counters %v, error %v", counters, err)
 		}
 		if watcher, err := rdmanl.Watch(); !errors.Is(err, errors.ErrUnsupported) {

@@ -3,6 +3,8 @@ package rdmatest
 import (
 	"os"
 	"os/exec"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -65,10 +67,22 @@ const unprivilegedVariable = "VERBENA_TEST_UNPRIVILEGED"
 
 // Unprivileged runs test on the real device, in a process such as Command
 // makes. That process runs the calling test again from its first line, so make
-// this the test's only statement.
+// this the test's only statement. With [WithMLX5] it makes the subtests of
+// [RunReal], unless it is called from one.
 func Unprivileged(t *testing.T, lockedMemory int64, test func(t *testing.T, d *Device)) {
 	t.Helper()
-	device := Real(t)
+	if process.mlx5 && !slices.Contains(realKinds(), guest.Device(path.Base(t.Name()))) {
+		RunReal(t, func(t *testing.T, d *Device) { unprivileged(t, d, lockedMemory, test) })
+	} else {
+		unprivileged(t, Real(t), lockedMemory, test)
+	}
+}
+
+// ownExecutable works even where the user cannot enter the binary's folder.
+const ownExecutable = "/proc/self/exe"
+
+func unprivileged(t *testing.T, device *Device, lockedMemory int64, test func(t *testing.T, d *Device)) {
+	t.Helper()
 	if os.Getenv(unprivilegedVariable) == t.Name() {
 		test(t, device)
 		return
@@ -81,8 +95,7 @@ func Unprivileged(t *testing.T, lockedMemory int64, test func(t *testing.T, d *D
 		// Ending first lets the child's stacks be shown.
 		args = append(args, "-test.timeout="+(time.Until(deadline)*9/10).String())
 	}
-	// This path works even where the user cannot enter the binary's folder.
-	cmd := Command(t, lockedMemory, "/proc/self/exe", args...)
+	cmd := Command(t, lockedMemory, ownExecutable, args...)
 	cmd.Env = append(os.Environ(), unprivilegedVariable+"="+t.Name(), "TMPDIR="+TempDir(t))
 	output, err := cmd.CombinedOutput()
 	// The bar keeps tools from reading the child's results as this run's.

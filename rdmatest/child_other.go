@@ -9,3 +9,5 @@ import (
 )
 
 func confine(*exec.Cmd, int64) (restore func() error, err error) { return nil, sys.ErrNeedsLinux }
+
+func setLockLimit(int64, bool) (restore func() error, err error) { return nil, sys.ErrNeedsLinux }

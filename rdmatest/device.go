@@ -3,14 +3,11 @@ package rdmatest
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"os"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/internal/sys"
-	"github.com/verbena-rdma/verbena/rdmanl"
 )
 
 // Device is the device that a test may use.
@@ -26,16 +23,36 @@ func deviceOf(l guest.Link) *Device {
 	return &Device{Name: l.Device, Netdev: l.Netdev, Addr: l.Addr, Addr6: l.Addr6}
 }
 
-// Run runs test as two subtests: "sim" on the simulated adapter, and "rxe" on
-// the real device. With a device of the host, the second is named "host".
+// Run runs test as subtests: "sim" on the simulated adapter, and then those of RunReal.
 func Run(t *testing.T, test func(t *testing.T, d *Device)) {
 	t.Helper()
 	t.Run("sim", func(t *testing.T) { test(t, Simulated(t)) })
-	name := "host"
-	if choice := deviceChoice(); choice == inGuest || choice == noDevice {
-		name = "rxe"
+	RunReal(t, test)
+}
+
+// RunReal runs test as a subtest for each real driver: "rxe" and, with
+// [WithMLX5], "mlx5". With a device of the host, there is only "host". Within
+// such a subtest, [NFS], [Unprivileged] and the rest use its device.
+func RunReal(t *testing.T, test func(t *testing.T, d *Device)) {
+	t.Helper()
+	for _, kind := range realKinds() {
+		t.Run(string(kind), func(t *testing.T) { test(t, realDevice(t, kind)) })
 	}
-	t.Run(name, func(t *testing.T) { test(t, Real(t)) })
+}
+
+// realKinds are the devices that a test can have from here, the usual one first.
+func realKinds() []guest.Device {
+	switch choice := deviceChoice(); {
+	case guest.HasCard():
+		return []guest.Device{guest.MLX5}
+	case guest.Inside():
+		return []guest.Device{guest.RXE}
+	case choice != noDevice && !choosesGuest(choice):
+		return []guest.Device{anyHostDevice}
+	case process.mlx5:
+		return []guest.Device{guest.RXE, guest.MLX5}
+	}
+	return []guest.Device{guest.RXE}
 }
 
 // Real gives the test a real device: rxe in the guest, or the device that
@@ -44,14 +61,35 @@ func Run(t *testing.T, test func(t *testing.T, d *Device)) {
 // test with the command that cures it, or fails it under CI.
 func Real(t testing.TB) *Device {
 	t.Helper()
+	return realDevice(t, realKinds()[0])
+}
+
+// MLX5 is Guest for a guest whose device is the software card: a ConnectX-5
+// under Linux's own mlx5 driver. Later calls of Real, Guest and NFS in the test
+// give the card too.
+func MLX5(t testing.TB) *Device {
+	t.Helper()
+	switch {
+	case guest.Inside() && !guest.HasCard():
+		t.Fatal("rdmatest: this test is in the guest that has rxe; call MLX5 before Real, Guest or NFS")
+	case !guest.Inside() && !choosesGuest(deviceChoice()):
+		t.Skipf("runs only in the guest, and %s is %s", deviceSetting, deviceChoice())
+	}
+	return realDevice(t, guest.MLX5)
+}
+
+func realDevice(t testing.TB, kind guest.Device) *Device {
+	t.Helper()
 	device := deviceOf(guest.Main)
 	switch choice := deviceChoice(); {
 	case guest.Inside():
-		announce(t)
-	case choice == noDevice:
-		t.Skipf("needs a real device, and %s is %s", deviceSetting, noDevice)
-	case choice == inGuest:
-		moveToGuest(t)
+		if announce(t, kind); kind == guest.MLX5 {
+			device = deviceOf(guest.Card)
+		}
+	case choice == inGuest || choice == guestWith(kind):
+		moveToGuest(t, kind)
+	case choice == noDevice || choosesGuest(choice):
+		t.Skipf("needs a real device with %s, and %s is %s", kind, deviceSetting, choice)
 	default:
 		var err error
 		if device, err = hostDevice(choice); err != nil {
@@ -74,14 +112,14 @@ func Guest(t testing.TB) *Device {
 	return device
 }
 
-func announce(t testing.TB) {
+func announce(t testing.TB, kind guest.Device) {
 	if process.report != nil {
-		_, _ = fmt.Fprintln(process.report, wantsDevice+t.Name())
+		_, _ = fmt.Fprintln(process.report, wantsDevice+string(kind), t.Name())
 	}
 }
 
 // moveToGuest does not return.
-func moveToGuest(t testing.TB) {
+func moveToGuest(t testing.TB, kind guest.Device) {
 	t.Helper()
 	switch {
 	case !process.started:
@@ -91,76 +129,14 @@ func moveToGuest(t testing.TB) {
 	case process.report == nil:
 		t.Fatal("rdmatest: a test started this process on the host; call Real in that test first")
 	}
-	switch _, err := prepareGuest(); {
+	switch _, err := prepareGuest[kind](); {
 	case errors.Is(err, guest.ErrUnavailable) && !underCI():
 		t.Skip(err)
 	case err != nil:
 		t.Fatal("rdmatest:", err)
 	}
-	announce(t)
+	announce(t, kind)
 	t.SkipNow()
-}
-
-// hostDevice finds the chosen device, or the first that has an active port.
-func hostDevice(choice string) (*Device, error) {
-	conn, err := rdmanl.Dial()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = conn.Close() }()
-	devices, err := conn.Devices()
-	if choice != anyHostDevice {
-		devices = make([]rdmanl.Device, 1)
-		devices[0], err = conn.Device(choice)
-	}
-	if err != nil {
-		return nil, err
-	}
-	for _, device := range devices {
-		ports, err := conn.Ports(device.Index)
-		if err != nil {
-			return nil, err
-		}
-		for _, port := range ports {
-			if port.State == rdmanl.PortActive {
-				return withAddresses(device.Name, port.Netdev)
-			}
-		}
-	}
-	return nil, errors.New("no such device has an active port; `rpcping doctor` tells why")
-}
-
-func withAddresses(name, netdev string) (*Device, error) {
-	device := &Device{Name: name, Netdev: netdev}
-	if netdev == "" {
-		device.Netdev = ipoibInterface(name)
-	}
-	link, err := net.InterfaceByName(device.Netdev)
-	if err != nil {
-		return nil, fmt.Errorf("%s has no network interface: %w", name, err)
-	}
-	networks, err := link.Addrs()
-	for _, network := range networks {
-		prefix, _ := netip.ParsePrefix(network.String())
-		switch addr := prefix.Addr(); {
-		case addr.Is4() && !device.Addr.IsValid():
-			device.Addr = addr
-		case addr.Is6() && addr.IsGlobalUnicast() && !device.Addr6.IsValid():
-			device.Addr6 = addr
-		}
-	}
-	if err == nil && !device.Addr.IsValid() {
-		err = fmt.Errorf("%s has no IPv4 address; run: sudo ip address add ADDRESS/BITS dev %[1]s", device.Netdev)
-	}
-	return device, err
-}
-
-// ipoibInterface asks sysfs, since an InfiniBand port names no interface.
-func ipoibInterface(device string) string {
-	if netdevs, _ := os.ReadDir("/sys/class/infiniband/" + device + "/device/net"); len(netdevs) > 0 {
-		return netdevs[0].Name()
-	}
-	return ""
 }
 
 // Veth gives the test two more rxe devices, joined by a veth pair, where

@@ -18,7 +18,7 @@ import (
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS()) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.WithMLX5()) }
 
 const eightMiB = 8 << 20
 

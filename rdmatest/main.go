@@ -6,6 +6,8 @@
 //
 // [Simulated] then gives a test the simulated ConnectX adapter, [Real] gives it
 // Linux's Soft-RoCE driver in a throw-away QEMU guest, and [Run] does both.
+// [WithMLX5] adds Linux's mlx5 driver on a software card. A test can take the
+// two ConnectX adapters away, or break their connections: see [Device].
 // When the test ends, its descriptors, goroutines, pinned memory and kernel
 // objects must be gone. That check sees the whole process, so these tests must
 // not call t.Parallel.
@@ -15,8 +17,9 @@
 //
 // These environment variables are read:
 //
-//	VERBENA_DEVICE  guest (the default), none, host, or the name of one of the host's devices
+//	VERBENA_DEVICE  guest (the default), guest:rxe, guest:mlx5, none, host, or the name of one of the host's devices
 //	VERBENA_KERNEL  6.12 (the default), 6.1, or the path of a vmlinuz
+//	VERBENA_CARD    the software card: vf (the default) or pf, and no-wc for no write-combining
 //	VERBENA_CPUS    the guest's processors, 2 by default
 //	VERBENA_MEMORY  the guest's memory, 2G by default
 //	CI              if set, a test that can have no guest fails instead of skipping
@@ -39,6 +42,10 @@ type Option func(*guest.Config)
 // WithNFS starts the kernel's NFS server in the guest. See [NFS].
 func WithNFS() Option { return func(c *guest.Config) { c.NFS = true } }
 
+// WithMLX5 gives [Run] and [RunReal] one more subtest, "mlx5", on the software
+// card. Those subtests run last, in a guest of their own.
+func WithMLX5() Option { return func(c *guest.Config) { c.Device = guest.MLX5 } }
+
 // The variables by which a test binary tells another run of itself its part.
 const (
 	passVariable   = "VERBENA_TEST_PASS"   // the shared folder, for the next process only
@@ -49,6 +56,7 @@ const (
 var process struct {
 	started bool
 	nfs     bool
+	mlx5    bool
 	excused string
 	shared  string   // holds what Build makes on the host
 	report  *os.File // leads to the process that merges the two passes, if any
@@ -76,7 +84,7 @@ func run(m *testing.M, options []Option) (int, error) {
 		return 0, err
 	}
 	process.started, process.nfs, process.shared = true, config.NFS, os.Getenv(passVariable)
-	process.excused = config.Excused
+	process.excused, process.mlx5 = config.Excused, config.Device == guest.MLX5
 	startedByTest := os.Getenv(parentVariable) == executable
 	_ = os.Unsetenv(passVariable)
 	_ = os.Setenv(parentVariable, executable)
@@ -97,10 +105,10 @@ func run(m *testing.M, options []Option) (int, error) {
 		return 0, err
 	}
 	defer func() { _ = os.RemoveAll(process.shared) }()
-	if deviceChoice() != inGuest || flagValue("list") != "" || fuzzing() {
+	if !choosesGuest(deviceChoice()) || flagValue("list") != "" || fuzzing() {
 		return m.Run(), nil
 	}
-	return runBothPasses(context.Background(), executable)
+	return runPasses(context.Background(), executable)
 }
 
 func flagValue(name string) string { return flag.Lookup("test." + name).Value.String() }
@@ -120,10 +128,17 @@ func deviceChoice() string {
 	switch word := strings.ToLower(choice); word {
 	case "":
 		return inGuest
-	case inGuest, noDevice, anyHostDevice:
+	case inGuest, guestWith(guest.RXE), guestWith(guest.MLX5), noDevice, anyHostDevice:
 		return word
 	}
 	return choice
+}
+
+// guestWith is the choice that leaves out the tests of the other guest.
+func guestWith(kind guest.Device) string { return inGuest + ":" + string(kind) }
+
+func choosesGuest(choice string) bool {
+	return choice == inGuest || choice == guestWith(guest.RXE) || choice == guestWith(guest.MLX5)
 }
 
 func underCI() bool {

@@ -17,47 +17,53 @@ import (
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
-// prepareGuest is called by the first test that needs the guest, so a run with
-// no such test needs no QEMU.
-var prepareGuest = sync.OnceValues(func() (*guest.Machine, error) {
-	config := guest.Settings()
-	config.NFS = process.nfs
-	return guest.Prepare(context.Background(), config, os.Stderr)
-})
+// guestKinds are the guests, in the order of their passes.
+var guestKinds = []guest.Device{guest.RXE, guest.MLX5}
 
-// runBothPasses runs the binary on the host, and then in the guest for the
-// tests that asked for it.
-func runBothPasses(ctx context.Context, executable string) (int, error) {
+// prepareGuest is called by the first test that needs each guest, so a run with
+// no such test needs no QEMU.
+var prepareGuest = map[guest.Device]func() (*guest.Machine, error){guest.RXE: preparing(guest.RXE), guest.MLX5: preparing(guest.MLX5)}
+
+func preparing(kind guest.Device) func() (*guest.Machine, error) {
+	return sync.OnceValues(func() (*guest.Machine, error) {
+		config := guest.Settings()
+		config.Device, config.NFS = kind, process.nfs
+		return guest.Prepare(context.Background(), config, os.Stderr)
+	})
+}
+
+// runPasses runs the binary on the host, and then in each guest for the tests
+// that asked for it.
+func runPasses(ctx context.Context, executable string) (int, error) {
 	begin := time.Now()
 	ctx, signals, stop := guest.Interruptible(ctx)
 	defer stop()
 	out := newMerger(os.Stdout, flagValue("v"))
 	status, err := hostPass(ctx, executable, out, signals)
 	finished := out.endPass()
-	if err != nil || len(out.wanted) == 0 {
-		out.finish(status == 0)
-		return status, err
+	for _, kind := range guestKinds {
+		if err != nil || len(out.wanted[kind]) == 0 {
+			continue
+		}
+		if !finished || status != 0 && flagValue("failfast") == "true" {
+			status = max(status, 1)
+			break
+		}
+		out.beginGuest(kind)
+		guestStatus, err := guestPass(ctx, kind, out, signals, time.Since(begin))
+		finished = out.endPass()
+		if missed := out.unclaimed(); err == nil && guestStatus == 0 && len(missed) > 0 {
+			err = fmt.Errorf("the guest never reached %s; a test must have the same name on each run", strings.Join(missed, ", "))
+		}
+		if err != nil {
+			out.print("rdmatest: " + err.Error() + "\n")
+			guestStatus = 1
+		}
+		status = max(status, guestStatus)
 	}
-	if !finished || status != 0 && flagValue("failfast") == "true" {
-		out.abandon("SKIP")
-		out.finish(false)
-		return max(status, 1), nil
-	}
-
-	out.beginGuest()
-	guestStatus, err := guestPass(ctx, out, signals, time.Since(begin))
-	out.endPass()
-	if missed := out.unclaimed(); err == nil && guestStatus == 0 && len(missed) > 0 {
-		err = fmt.Errorf("the guest never reached %s; a test must have the same name on each run", strings.Join(missed, ", "))
-	}
-	if err != nil {
-		out.print("rdmatest: " + err.Error() + "\n")
-		guestStatus = 1
-	}
-	out.abandon("FAIL")
-	status = max(status, guestStatus)
+	out.abandon()
 	out.finish(status == 0)
-	return status, nil
+	return status, err
 }
 
 func hostPass(ctx context.Context, executable string, out *merger, signals <-chan os.Signal) (int, error) {
@@ -91,13 +97,13 @@ const flagsFile = "flags.json"
 // hangGrace is how long after its timeout a guest may take to print its stacks.
 const hangGrace = 30 * time.Second
 
-func guestPass(ctx context.Context, out *merger, signals <-chan os.Signal, spent time.Duration) (int, error) {
-	machine, err := prepareGuest()
+func guestPass(ctx context.Context, kind guest.Device, out *merger, signals <-chan os.Signal, spent time.Duration) (int, error) {
+	machine, err := prepareGuest[kind]()
 	if err != nil {
 		return 0, err
 	}
 	var tests, benchmarks []string
-	for name := range out.wanted {
+	for name := range out.wanted[kind] {
 		if isBenchmark(name) {
 			benchmarks = append(benchmarks, name)
 		} else {
@@ -118,7 +124,7 @@ func guestPass(ctx context.Context, out *merger, signals <-chan os.Signal, spent
 			defer cancel()
 		}
 	}
-	collect, err := redirectOutputs(flags)
+	collect, err := redirectOutputs(flags, kind)
 	if err != nil {
 		return 0, err
 	}
@@ -156,17 +162,21 @@ func enterGuest() error {
 }
 
 // outputs says what becomes of each file that the guest's pass writes.
-var outputs = map[string]func(path string, data []byte) error{
-	// The guest starts from the host's counters, so its profile has both.
-	"coverprofile": func(path string, data []byte) error { return os.WriteFile(path, data, 0o644) },
+var outputs = map[string]func(path string, kind guest.Device, data []byte) error{
+	// A guest starts from the counters of the passes before it, so its profile has all.
+	"coverprofile": func(path string, _ guest.Device, data []byte) error { return os.WriteFile(path, data, 0o644) },
 	"testlogfile":  appendLog,
 	"cpuprofile":   beside, "memprofile": beside, "blockprofile": beside, "mutexprofile": beside, "trace": beside,
 }
 
-func beside(path string, data []byte) error { return os.WriteFile(path+".guest", data, 0o644) }
+var suffixes = map[guest.Device]string{guest.RXE: ".guest", guest.MLX5: ".mlx5"}
+
+func beside(path string, kind guest.Device, data []byte) error {
+	return os.WriteFile(path+suffixes[kind], data, 0o644)
+}
 
 // appendLog lets go test's cache know of the files that the guest's tests read.
-func appendLog(path string, data []byte) error {
+func appendLog(path string, _ guest.Device, data []byte) error {
 	log, err := os.ReadFile(path)
 	if err != nil {
 		return err
@@ -177,7 +187,7 @@ func appendLog(path string, data []byte) error {
 
 // redirectOutputs points the guest's output flags at the shared folder, and
 // returns the function that brings the files back.
-func redirectOutputs(flags map[string]string) (collect func() error, err error) {
+func redirectOutputs(flags map[string]string, kind guest.Device) (collect func() error, err error) {
 	const counters = "gocoverdir"
 	flags["outputdir"] = ""
 	for name := range outputs {
@@ -200,7 +210,7 @@ func redirectOutputs(flags map[string]string) (collect func() error, err error) 
 			if !filepath.IsAbs(path) {
 				path = filepath.Join(flagValue("outputdir"), path)
 			}
-			err = errors.Join(err, keep(path, data))
+			err = errors.Join(err, keep(path, kind, data), os.Remove(filepath.Join(process.shared, name)))
 		}
 		if hostCounters != "" {
 			err = errors.Join(err, copyNewFiles(sharedCounters, hostCounters))

@@ -23,7 +23,7 @@ func TestMergerKeepsWhatTestsPrint(t *testing.T) {
 	const printed = "PASS\nhalf a line, %sand the rest\nFAIL\nno end"
 	var out strings.Builder
 	m := newMerger(&out, "true")
-	for _, b := range []byte(strings.Replace(printed, "%s", wantsDevice+"TestA\n", 1)) {
+	for _, b := range []byte(strings.Replace(printed, "%s", wantsDevice+"rxe TestA\n", 1)) {
 		_, _ = m.Write([]byte{b})
 	}
 	if finished := m.endPass(); finished || out.String() != strings.Replace(printed, "%s", "", 1)+"\n" || len(m.wanted) != 1 {

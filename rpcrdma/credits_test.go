@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -54,5 +54,5 @@ func TestSaturatingBothDirectionsFindsAReceiveForEveryMessage(t *testing.T) {
 	}
 	callers.Wait()
 	equal(t, "the number of disconnects", b.client.Stats().Disconnects, 0)
-	b.neverBroke(t, sim.ReceiverNotReady)
+	b.neverBroke(t, connectx.ReceiverNotReady)
 }

@@ -3,6 +3,7 @@ package rpcrdma_test
 import (
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 )
@@ -29,7 +30,7 @@ func TestAnIdleServerWith256ConnectionsPinsUnder64MiB(t *testing.T) {
 	equal(t, "the number of calls", server.Stats().Served, 256*401)
 
 	// What the server pins is what closing it frees, if the clients hear nothing.
-	kernel.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Drop })
+	kernel.OnCMEvent(func(sim.CMEvent) connectx.Fault { return connectx.Drop })
 	defer kernel.OnCMEvent(nil)
 	before := kernel.Usage()
 	check(t, server.Close())

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -63,7 +64,7 @@ func (b *bench) sealed(t *testing.T, m *mirrorCall) {
 	}
 }
 
-func (b *bench) neverBroke(t *testing.T, rules ...sim.Rule) {
+func (b *bench) neverBroke(t *testing.T, rules ...connectx.Rule) {
 	t.Helper()
 	for _, violation := range b.Violations() {
 		for _, rule := range rules {
@@ -78,13 +79,13 @@ func (b *bench) neverBroke(t *testing.T, rules ...sim.Rule) {
 // the sends and the invalidations.
 func TestAFaultAtEachStepEndsEachCallAndEachKeyOnce(t *testing.T) {
 	const calls = 3
-	for _, fault := range []sim.Fault{sim.Flush, sim.FlushApplied, sim.Fail, sim.Duplicate} {
-		for op, count := range map[sim.Op]int{sim.OpBind: 2 * calls, sim.OpSend: calls, sim.OpReceive: calls, sim.OpLocalInvalidate: 2 * calls} {
+	for _, fault := range []connectx.Fault{connectx.Flush, connectx.FlushApplied, connectx.Fail, connectx.Duplicate} {
+		for op, count := range map[connectx.Op]int{connectx.OpBind: 2 * calls, connectx.OpSend: calls, connectx.OpReceive: calls, connectx.OpLocalInvalidate: 2 * calls} {
 			for position := range count {
 				t.Run(fmt.Sprintf("%v/%v/%d", fault, op, position), func(t *testing.T) {
 					b := newBench(t, rpcrdma.ClientConfig{})
-					injected := b.Inject(fault, sim.Match{Op: op, QP: b.clientQP, Skip: position})
-					b.Inject(sim.Duplicate, sim.Match{QP: b.clientQP, Flushed: true})
+					injected := b.Inject(fault, connectx.Match{Op: op, QP: b.clientQP, Skip: position})
+					b.Inject(connectx.Duplicate, connectx.Match{QP: b.clientQP, Flushed: true})
 					pipeline := b.client.Pipeline()
 					// The second round would bind a window that was wrongly kept.
 					for round := range 2 {
@@ -104,10 +105,10 @@ func TestAFaultAtEachStepEndsEachCallAndEachKeyOnce(t *testing.T) {
 					}
 					equal(t, "whether the fault happened", injected.Fired(), true)
 					equal(t, "the number of calls ended", b.client.Stats().Calls, 1+2*calls)
-					if reconnects := b.client.Stats().Reconnects; reconnects > 1 || fault == sim.Duplicate && reconnects > 0 {
+					if reconnects := b.client.Stats().Reconnects; reconnects > 1 || fault == connectx.Duplicate && reconnects > 0 {
 						t.Fatalf("the fault cost %d connections", reconnects)
 					}
-					b.neverBroke(t, sim.BadBind, sim.BadInvalidation, sim.DoubleInvalidation, sim.WindowOutlived, sim.CQOverrun)
+					b.neverBroke(t, connectx.BadBind, connectx.BadInvalidation, connectx.DoubleInvalidation, connectx.WindowOutlived, connectx.CQOverrun)
 				})
 			}
 		}
@@ -116,7 +117,7 @@ func TestAFaultAtEachStepEndsEachCallAndEachKeyOnce(t *testing.T) {
 
 func TestARepeatedCompletionDoesNotRunACallTwice(t *testing.T) {
 	b := newBench(t, rpcrdma.ClientConfig{})
-	b.OnWork(func(sim.Work) sim.Fault { return sim.Duplicate })
+	b.OnWork(func(connectx.Work) connectx.Fault { return connectx.Duplicate })
 	for i := range 100 {
 		newMirrorCall(b.arena.Alloc, i, 0, i*100, 0).roundTrip(testContext(t), t, b.client)
 	}
@@ -126,7 +127,7 @@ func TestARepeatedCompletionDoesNotRunACallTwice(t *testing.T) {
 
 func TestACallDoesNotEndBeforeItsInvalidationIsConfirmed(t *testing.T) {
 	b := newBench(t, rpcrdma.ClientConfig{})
-	held := b.Inject(sim.Hold, sim.Match{Op: sim.OpLocalInvalidate, Skip: 1})
+	held := b.Inject(connectx.Hold, connectx.Match{Op: connectx.OpLocalInvalidate, Skip: 1})
 	m := newMirrorCall(b.arena.Alloc, 0, 0, 9000, 0)
 	ended := start(testContext(t), b.client, &m.Call)
 	eventually(t, "one key is dead", func() bool { return held.Fired() && b.client.Stats().Revocations == 1 })
@@ -138,7 +139,7 @@ func TestACallDoesNotEndBeforeItsInvalidationIsConfirmed(t *testing.T) {
 
 func TestAMessageStaysInPlaceUntilItsSendCompletes(t *testing.T) {
 	b := newBench(t, rpcrdma.ClientConfig{})
-	b.Inject(sim.HoldCompletion, sim.Match{Op: sim.OpSend, QP: b.clientQP})
+	b.Inject(connectx.HoldCompletion, connectx.Match{Op: connectx.OpSend, QP: b.clientQP})
 	pipeline := b.client.Pipeline()
 	const calls, size = 40, 3000
 	for i := range calls {
@@ -159,7 +160,7 @@ func TestAMessageStaysInPlaceUntilItsSendCompletes(t *testing.T) {
 
 func TestCloseEndsCallsThatWaitForRoomInTheSendQueue(t *testing.T) {
 	b := newBench(t, rpcrdma.ClientConfig{})
-	held := b.Inject(sim.Hold, sim.Match{QP: b.clientQP})
+	held := b.Inject(connectx.Hold, connectx.Match{QP: b.clientQP})
 	var ended []<-chan error
 	for i := range 64 {
 		ended = append(ended, start(context.Background(), b.client, &newMirrorCall(heap, i, 3900).Call))
@@ -175,7 +176,7 @@ func TestAFullSendQueueOnlyDelaysCalls(t *testing.T) {
 	b := newBench(t, rpcrdma.ClientConfig{})
 	pipeline := b.client.Pipeline()
 	for range 2 { // the first round raises the grant
-		b.Inject(sim.Hold, sim.Match{QP: b.clientQP})
+		b.Inject(connectx.Hold, connectx.Match{QP: b.clientQP})
 		for i := range 100 {
 			pipeline.Start(&newMirrorCall(b.arena.Alloc, i, 0, 5000, 0, 5000, 0, 5000, 0).Call)
 		}
@@ -200,7 +201,7 @@ func TestAFailureToAddReceivesOnlyNarrowsTheWindow(t *testing.T) {
 				check(t, call.Err)
 			}
 			equal(t, "whether the registration failed", failure.Fired(), true)
-			b.neverBroke(t, sim.ReceiverNotReady)
+			b.neverBroke(t, connectx.ReceiverNotReady)
 		})
 	}
 }
@@ -214,18 +215,18 @@ func TestCancellingAgainstALateReplyInvalidatesAtMostOnce(t *testing.T) {
 			receive(t, b.program.entered)
 			var localInvalidations atomic.Int64
 			var arrived atomic.Bool
-			b.OnWork(func(work sim.Work) sim.Fault {
+			b.OnWork(func(work connectx.Work) connectx.Fault {
 				switch {
-				case work.Op == sim.OpLocalInvalidate:
+				case work.Op == connectx.OpLocalInvalidate:
 					localInvalidations.Add(1)
-				case !replyFirst && work.Op == sim.OpSendInvalidate:
+				case !replyFirst && work.Op == connectx.OpSendInvalidate:
 					arrived.Store(true)
-					return sim.Hold
-				case replyFirst && work.Op == sim.OpReceive && work.QP == b.clientQP:
+					return connectx.Hold
+				case replyFirst && work.Op == connectx.OpReceive && work.QP == b.clientQP:
 					arrived.Store(true)
-					return sim.HoldCompletion
+					return connectx.HoldCompletion
 				}
-				return sim.NoFault
+				return connectx.NoFault
 			})
 			ctx, cancel := context.WithCancel(testContext(t))
 			buffer := b.arena.Alloc(8192)
@@ -238,7 +239,7 @@ func TestCancellingAgainstALateReplyInvalidatesAtMostOnce(t *testing.T) {
 			b.Release()
 			check(t, b.client.Call(testContext(t), nullCall()))
 			equal(t, "the number of local invalidations", localInvalidations.Load(), 0)
-			b.neverBroke(t, sim.DoubleInvalidation)
+			b.neverBroke(t, connectx.DoubleInvalidation)
 			if b.program.open(); replyFirst {
 				check(t, receive(t, neighbour)) // the server used no dead key
 			}

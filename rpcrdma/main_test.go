@@ -16,7 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 // patience only turns a hang into a failure.
 const patience = 30 * time.Second

@@ -20,13 +20,13 @@ import (
 
 const usualLockLimit = 8 << 20
 
-// limited runs a test on both devices with 8 MiB of locked memory.
+// limited runs a test on each device with 8 MiB of locked memory.
 func limited(t *testing.T, test func(t *testing.T, d *rdmatest.Device)) {
 	t.Run("sim", func(t *testing.T) {
 		_, d := simtest.Use(t, &sim.Config{LockLimit: usualLockLimit})
 		test(t, d)
 	})
-	t.Run("rxe", func(t *testing.T) { rdmatest.Unprivileged(t, usualLockLimit, test) })
+	rdmatest.Unprivileged(t, usualLockLimit, test)
 }
 
 func TestLargeCallsShareALimitOf8MiB(t *testing.T) {

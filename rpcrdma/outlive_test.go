@@ -8,6 +8,7 @@ import (
 	"weak"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -25,7 +26,7 @@ func TestACallThatFindsTheDeviceGoneWaitsForTheNextConnection(t *testing.T) {
 			defer func() { check(t, client.Close()) }()
 
 			// With the event held back, exposing the call's buffer is what notices.
-			kernel.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Hold })
+			kernel.OnCMEvent(func(sim.CMEvent) connectx.Fault { return connectx.Hold })
 			kernel.RemoveDevice(d.Name)
 			kernel.OnCMEvent(nil)
 			kernel.RestoreDevice(d.Name)

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -28,7 +29,7 @@ func withWaitingCall(t *testing.T, test func(t *testing.T, b *bench, ended <-cha
 		receive(t, b.program.entered)
 		synctest.Wait()
 		test(t, b, ended, func() {
-			b.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Drop })
+			b.OnCMEvent(func(sim.CMEvent) connectx.Fault { return connectx.Drop })
 			b.Break(b.QPs()[0].Num)
 		})
 	})
@@ -83,7 +84,7 @@ func TestProbingResumesAfterAnIdleSpell(t *testing.T) {
 		ended := start(context.Background(), client, &newMirrorCall(heap, 1, 8).gated().Call)
 		receive(t, p.entered)
 		synctest.Wait()
-		kernel.OnCMEvent(func(sim.CMEvent) sim.Fault { return sim.Drop })
+		kernel.OnCMEvent(func(sim.CMEvent) connectx.Fault { return connectx.Drop })
 		kernel.Break(kernel.QPs()[0].Num)
 		time.Sleep(15 * time.Second)
 		equal(t, "the calls that have ended", len(ended), 1)

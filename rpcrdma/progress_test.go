@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -24,7 +25,7 @@ func TestLockedMemoryThatComesWhileTheRingIsFullIsNotMissed(t *testing.T) {
 	eventually(t, "the second call waits for memory", func() bool { return client.Stats().MemoryStalls == 1 })
 
 	// Replies to callbacks fill the client's ring.
-	kernel.Inject(sim.HoldCompletion, sim.Match{Op: sim.OpSend, QP: kernel.QPs()[0].Num})
+	kernel.Inject(connectx.HoldCompletion, connectx.Match{Op: connectx.OpSend, QP: kernel.QPs()[0].Num})
 	for xid := range uint32(8) {
 		server.exchange(wire.Header{XID: xid}, rpcCall(xid, procRaw, make([]byte, 3600)))
 	}

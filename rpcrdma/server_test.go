@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -168,7 +168,7 @@ func TestASilentPeerIsDisconnected(t *testing.T) {
 func TestAPeerThatTakesNoReplyIsDisconnected(t *testing.T) {
 	kernel, d := simtest.Use(t, nil)
 	client := usualClient.dial(t, serve(t, d, produce, rpcrdma.ServerConfig{StallTimeout: time.Second}).Addr())
-	kernel.Inject(sim.Hold, sim.Match{Op: sim.OpWrite})
+	kernel.Inject(connectx.Hold, connectx.Match{Op: connectx.OpWrite})
 	h := wire.Header{XID: 1, Version: 1, Writes: []wire.Chunk{{client.offer(make([]byte, 64))}}}
 	client.send(append(h.Append(nil), rpcCall(1, 1, words(nil, 64))...))
 	receive(t, client.cm.Context().Done())

@@ -49,14 +49,21 @@ func namesAsTyped(r *rig) {
 
 func portAndGID(r *rig) {
 	gid := must(r.device.GIDFor(r.on.Addr))
-	r.equal("address", gid.Addr, r.on.Addr)
-	r.equal("type", gid.Type, uverbs.GIDRoCEv2)
 	r.equal("listed", slices.Contains(must(r.device.GIDs(gid.Port)), gid), true)
+	r.equal("among the addresses", slices.Contains(must(r.device.Addrs(0)), uverbs.PortAddr{Addr: r.on.Addr, Interface: r.on.Netdev, GID: gid}), true)
 	r.equal("IPv4 in IPv6's form", must(r.device.GIDFor(netip.AddrFrom16(r.on.Addr.As16()))), gid)
 	port := must(r.device.Port(gid.Port))
-	if port.State != rdmanl.PortActive || port.LinkLayer != uverbs.Ethernet || !port.NeedsGID || port.ActiveMTU < 256 || port.ActiveMTU > port.MaxMTU {
+	if port.State != rdmanl.PortActive || port.ActiveMTU < 256 || port.ActiveMTU > port.MaxMTU {
 		r.Errorf("port %+v", port)
 	}
+	if port.LinkLayer == uverbs.InfiniBand {
+		r.equal("type", gid.Type, uverbs.GIDInfiniBand)
+		return
+	}
+	r.equal("address", gid.Addr, r.on.Addr)
+	r.equal("type", gid.Type, uverbs.GIDRoCEv2)
+	r.equal("link layer", port.LinkLayer, uverbs.Ethernet)
+	r.equal("needs a GID", port.NeedsGID, true)
 }
 
 // refusingKernel is a container's view: the devices show, but do not open.

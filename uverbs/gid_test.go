@@ -24,6 +24,8 @@ func (r routes) Route(peer netip.Addr) (sys.Route, error) {
 	return sys.Route{Source: source, Interface: "eth7"}, nil
 }
 
+func (routes) Interfaces() ([]sys.Interface, error) { return []sys.Interface{{Name: "eth7"}}, nil }
+
 // The table is a card's: link-local first, and RoCE v1 before v2.
 func TestGIDFollowsTheRoute(t *testing.T) {
 	var table []GIDEntry

@@ -49,15 +49,20 @@ func TestOnlyAnEffectiveCapabilityLiftsTheLimit(t *testing.T) {
 	r.lacksLockedMemory(errorOf(pd.Register(memory, 0)), limit, 2*limit)
 }
 
-func TestRegisteringMappedMemory(t *testing.T) {
-	r := newRig(t, rdmatest.Real(t))
+func TestConformanceOfTheProcess(t *testing.T) {
+	conform(t, trial{"mapped memory", mappedMemory}, trial{"starting programs during transfers", startingPrograms})
+}
+
+func mappedMemory(r *rig) {
 	pd := must(r.device.AllocPD())
 	readOnly := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	r.refused(errorOf(pd.Register(readOnly, uverbs.LocalWrite)), unix.EFAULT, "read-only")
+	r.refused(errorOf(pd.Register(readOnly, uverbs.WindowBind)), unix.EFAULT, "read-only")
 	// rxe in Linux 6.1 pins everything for writing.
-	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); err != nil {
+	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); err != nil && r.device.Driver() == "rxe" {
 		r.refused(err, unix.EFAULT, "read-only")
 	} else {
+		r.ok(err)
 		r.ok(mr.Close())
 	}
 	r.ok(unix.Munmap(readOnly))
@@ -80,8 +85,7 @@ func TestVerbsAfterChangingCredentials(t *testing.T) {
 	})
 }
 
-func TestStartingProgramsDuringTransfers(t *testing.T) {
-	r := newRig(t, rdmatest.Real(t))
+func startingPrograms(r *rig) {
 	a, b := r.pair(uverbs.QPConfig{})
 	var child sync.WaitGroup
 	defer child.Wait()
@@ -90,7 +94,7 @@ func TestStartingProgramsDuringTransfers(t *testing.T) {
 		defer close(done)
 		for range 5 {
 			if open, err := exec.Command("ls", "-l", "/proc/self/fd").Output(); err != nil || strings.Contains(string(open), "infiniband") {
-				t.Errorf("a child has these open: %s, error %v", open, err)
+				r.Errorf("a child has these open: %s, error %v", open, err)
 			}
 		}
 	})

@@ -9,11 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 const (
 	// patience ends a wait that a fault has made endless. No test relies on it.
@@ -55,12 +57,19 @@ type trial struct {
 
 // conform runs checks that every device must pass, each on a fresh opening.
 func conform(t *testing.T, trials ...trial) {
-	rdmatest.Run(t, func(t *testing.T, on *rdmatest.Device) {
+	all := func(t *testing.T, on *rdmatest.Device) {
 		for _, c := range trials {
 			t.Run(c.name, func(t *testing.T) { c.run(newRig(t, on)) })
 		}
+	}
+	rdmatest.Run(t, all)
+	t.Run("sim on InfiniBand", func(t *testing.T) {
+		_, on := simtest.Use(t, adapters(sim.DeviceConfig{InfiniBand: true}))
+		all(t, on)
 	})
 }
+
+func (r *rig) onInfiniBand() bool { return must(r.device.Port(1)).LinkLayer == uverbs.InfiniBand }
 
 func (r *rig) ok(err error) {
 	r.Helper()

@@ -56,19 +56,40 @@ func TestOtherSystemsAreToldOfLinux(t *testing.T) {
 	(&rig{T: t}).refused(errorOf(uverbs.Open("")), uverbs.ErrNoDevice, "needs Linux")
 }
 
-func TestQueuesCountAsLockedMemory(t *testing.T) {
-	const limit = 256 << 10
-	_, r := simulate(t, &sim.Config{LockLimit: limit})
-	pd, cq := must(r.device.AllocPD()), must(r.device.CreateCQ(uverbs.CQConfig{}))
-	r.lacksLockedMemory(errorOf(r.device.CreateCQ(uverbs.CQConfig{Depth: 10000})), limit, 10000*64)
-	r.lacksLockedMemory(errorOf(pd.CreateQP(uverbs.QPConfig{SendCQ: cq, SendDepth: 2000})), limit, 2000*64)
-	r.lacksLockedMemory(errorOf(pd.CreateSRQ(uverbs.SRQConfig{Depth: 10000})), limit, 10000*32)
-	r.lacksLockedMemory(errorOf(pd.Register(make([]byte, limit), 0)), limit, limit)
+func TestOpenPrefersADeviceThatCanConnect(t *testing.T) {
+	shapes := []sim.DeviceConfig{{Name: "uplink", NoRoCE: true}, {Name: "down"}, {Name: "bare", NoAddresses: true}, {Name: "good"}, {Name: "later"}}
+	for count, want := range []string{"uplink", "down", "bare", "good", "good"} {
+		t.Run(want, func(t *testing.T) {
+			if kernel, _ := simtest.Use(t, adapters(shapes[:count+1]...)); count > 0 {
+				kernel.SetLink("down", false)
+			}
+			device := must(uverbs.Open(""))
+			(&rig{T: t}).equal("device", device.Name(), want)
+			check(device.Close())
+		})
+	}
 }
 
-func TestNoLockedMemoryAtAll(t *testing.T) {
-	_, r := simulate(t, &sim.Config{LockLimit: sim.NoLocking})
-	r.refused(errorOf(must(r.device.AllocPD()).Register(make([]byte, 1), 0)), uverbs.ErrLockedMemory, "limit is 0")
+func TestEachErrnoNamesItsRealCause(t *testing.T) {
+	kernel, r := simulate(t, &sim.Config{LockLimit: 8 << 20})
+	e := r.newEnd(uverbs.QPConfig{})
+	for call, try := range map[sim.Syscall]func() error{
+		sim.RegisterMR: func() error { return errorOf(e.pd.Register(e.memory, 0)) },
+		sim.CreateQP:   func() error { return errorOf(e.pd.CreateQP(uverbs.QPConfig{SendCQ: e.cq})) },
+		sim.AllocMW:    func() error { return errorOf(e.pd.AllocMW()) },
+	} {
+		for errno, want := range map[syscall.Errno]error{
+			syscall.ENOLINK: uverbs.ErrDeviceRemoved, syscall.ENOMEM: uverbs.ErrNoResources, syscall.EAGAIN: uverbs.ErrNoResources, syscall.EIO: syscall.EIO,
+		} {
+			kernel.FailSyscall(call, 1, errno)
+			err := try()
+			r.refused(err, want)
+			r.refused(err, errno)
+			if errors.Is(err, uverbs.ErrLockedMemory) || errors.Is(err, uverbs.ErrDeviceRemoved) != (errno == syscall.ENOLINK) {
+				t.Errorf("%s with %v gave: %v", call, errno, err)
+			}
+		}
+	}
 }
 
 func TestAdapterWithoutWindows(t *testing.T) {
@@ -134,27 +155,6 @@ func TestUnreadEventsAreBoundedAndCounted(t *testing.T) {
 	})
 }
 
-func TestDeviceRemoval(t *testing.T) {
-	for _, polling := range pollings {
-		t.Run(polling.String(), func(t *testing.T) {
-			kernel, r := simulate(t, nil)
-			z, began := r.newZoo(), make(sleepSignal, 1)
-			cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
-			result := waitInBackground(began, func() error { return errorOf(cq.Wait(r.ctx, make([]uverbs.Completion, 1))) })
-			kernel.RemoveDevice(r.on.Name)
-			r.refused(<-result, uverbs.ErrDeviceRemoved)
-			<-r.device.Removed()
-			r.event(uverbs.EventDeviceFatal)
-			r.refused(errorOf(r.device.NextEvent(r.ctx)), uverbs.ErrDeviceRemoved)
-			z.allFail(uverbs.ErrDeviceRemoved)
-			z.closeTwice()
-			r.ok(r.device.Close())
-			kernel.RestoreDevice(r.on.Name)
-			signalAll(newRig(t, r.on))
-		})
-	}
-}
-
 // The runtime ends a process in which it collects memory that is still pinned.
 func TestARemovedDeviceThatIsForgottenStaysAlive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -213,9 +213,12 @@ func TestRegionStaysPinnedWhileTheKernelKeepsIt(t *testing.T) {
 	kernel, r := simulate(t, nil)
 	e := r.newEnd(uverbs.QPConfig{})
 	pinned := kernel.Ledger().Pinned()
-	kernel.FailSyscall(sim.DestroyMR, 1, syscall.EAGAIN)
-	r.refused(e.mr.Close(), syscall.EAGAIN)
-	r.equal("pinned bytes", kernel.Ledger().Pinned(), pinned)
+	// EIO is the firmware's fault, on a card that lives on.
+	for _, errno := range []syscall.Errno{syscall.EAGAIN, syscall.EIO} {
+		kernel.FailSyscall(sim.DestroyMR, 1, errno)
+		r.refused(e.mr.Close(), errno)
+		r.equal("pinned bytes", kernel.Ledger().Pinned(), pinned)
+	}
 	r.ok(e.mr.Close())
 	r.equal("exposed", kernel.Exposed(e.memory), false)
 }

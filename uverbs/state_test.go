@@ -65,6 +65,8 @@ func badValues(r *rig) {
 		"MinRNRTimer":               func(a *uverbs.QPAttr) { a.MinRNRTimer = 32 },
 		"port is 257":               func(a *uverbs.QPAttr) { a.Path.Port = 257 },
 		"GIDIndex is 256":           func(a *uverbs.QPAttr) { a.Path.GIDIndex = 256 },
+		"no Rate 1":                 func(a *uverbs.QPAttr) { a.Path.Rate = 1 },
+		"Rate is 200":               func(a *uverbs.QPAttr) { a.Path.Rate = 200 },
 		"SL":                        func(a *uverbs.QPAttr) { a.Path.SL = 16 },
 	} {
 		attr := good
@@ -85,7 +87,9 @@ func query(r *rig) {
 	// Devices fill these in as they like.
 	want.CurrentState, want.AltPath, want.Migration, want.Path.Rate = got.State, got.AltPath, got.Migration, got.Path.Rate
 	want.Path.LID, want.Path.HopLimit, want.Path.FlowLabel = got.Path.LID, got.Path.HopLimit, got.Path.FlowLabel
-	got.Access &= remote
+	if got.Access &= remote; !want.Path.GID.IsValid() {
+		want.Path.TrafficClass = 0 // only a routing header has one
+	}
 	r.equal("attributes", got, want)
 }
 
@@ -115,7 +119,13 @@ func resetAndReuse(r *rig) {
 
 func drain(r *rig) {
 	a, b := r.pair(uverbs.QPConfig{})
-	r.ok(a.qp.Modify(uverbs.QPAttr{State: uverbs.StateSQD, NotifyDrained: true}, uverbs.AttrState|uverbs.AttrNotifyDrained))
+	err := a.qp.Modify(uverbs.QPAttr{State: uverbs.StateSQD, NotifyDrained: true}, uverbs.AttrState|uverbs.AttrNotifyDrained)
+	if r.device.Driver() == "mlx5" {
+		r.refused(err, uverbs.ErrUnsupported, "no move to SQD")
+		a.deliver(b, 1, 0)
+		return
+	}
+	r.ok(err)
 	r.equal("subject", r.event(uverbs.EventSendQueueDrained).QP, a.qp)
 	r.equal("state", must(a.qp.Query()).State, uverbs.StateSQD)
 	a.send(b.aim(uverbs.SendWR{ID: 1, Op: uverbs.OpWrite, Flags: uverbs.Signaled}, 0))
@@ -133,12 +143,13 @@ func initAndConnect(r *rig) {
 	r.refused(errorOf(e.qp.Init(&uverbs.InitConfig{Source: netip.MustParseAddr("203.0.113.9")})),
 		uverbs.ErrInvalidArgument, "203.0.113.9", r.on.Addr.String())
 	r.refused(errorOf(e.qp.Init(&uverbs.InitConfig{Source: r.on.Addr, MTU: 1000})), uverbs.ErrInvalidArgument, "1000")
-	if r.on.Addr6.IsValid() {
+	twoAddresses := r.on.Addr6.IsValid() && !r.onInfiniBand()
+	if twoAddresses {
 		r.refused(errorOf(e.qp.Init(nil)), uverbs.ErrInvalidArgument, "Peer or Source", r.on.Addr6.String())
 	}
 	r.refused(errorOf(e.init().qp.Init(nil)), uverbs.ErrWrongState, "INIT")
 	r.refused(e.qp.Connect(uverbs.Endpoint{}), uverbs.ErrInvalidArgument, "QPNum")
-	if r.on.Addr6.IsValid() {
+	if twoAddresses {
 		otherFamily := peer.endpoint
 		otherFamily.GID = r.on.Addr6
 		r.refused(e.qp.Connect(otherFamily), uverbs.ErrInvalidArgument, "cannot reach")

@@ -2,6 +2,7 @@ package uverbs_test
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"os"
 	"slices"
 	"testing"
@@ -26,7 +27,8 @@ func TestConformanceTransfers(t *testing.T) {
 	conform(t, append(trials,
 		trial{"around a page", transfersAroundAPage}, trial{"atomics", atomics}, trial{"fence", fence},
 		trial{"unsignalled", unsignalled}, trial{"signal all", signalAll}, trial{"laps of the rings", laps},
-		trial{"separate queues", separateCompletionQueues}, trial{"IPv6", overIPv6}, trial{"lesser MTU", lesserMTU})...)
+		trial{"separate queues", separateCompletionQueues}, trial{"IPv6", overIPv6}, trial{"lesser MTU", lesserMTU},
+		trial{"loopback address", overLoopback}, trial{"chosen address", atAChosenAddress})...)
 }
 
 func sendSizes(a, b *end) {
@@ -197,7 +199,29 @@ func overIPv6(r *rig) {
 		r.Skip("the device has no IPv6 address")
 	}
 	a, _ := r.connectWith(uverbs.InitConfig{Peer: r.on.Addr6}, uverbs.InitConfig{Peer: r.on.Addr6})
-	r.equal("GID", a.endpoint.GID, r.on.Addr6)
+	if !r.onInfiniBand() {
+		r.equal("GID", a.endpoint.GID, r.on.Addr6)
+	}
+}
+
+// Two programs of one host often know each other only by its loopback address.
+func overLoopback(r *rig) {
+	local := uverbs.InitConfig{Peer: netip.MustParseAddr("127.0.0.1")}
+	r.connectWith(local, local)
+}
+
+func atAChosenAddress(r *rig) {
+	a, b := r.pair(uverbs.QPConfig{})
+	const far = 0x7654 << 32
+	at := far + b.mr.Addr()%(1<<20)
+	r.refused(errorOf(b.pd.RegisterAt(b.memory, at+1, remote)), uverbs.ErrInvalidArgument, "into a page")
+	own := b.mr.Addr()
+	b.mr = must(b.pd.RegisterAt(b.memory, at, everything))
+	a.run(b.aim(uverbs.SendWR{Op: uverbs.OpWrite, SGEs: a.span(0, 9000)}, 100), uverbs.OpWrite)
+	b.run(a.aim(uverbs.SendWR{Op: uverbs.OpRead, SGEs: b.span(9100, 9000)}, 9000), uverbs.OpRead)
+	r.same(b.memory[100:][:18000], a.memory[:18000])
+	a.send(uverbs.SendWR{Op: uverbs.OpWrite, SGEs: a.span(0, 8), RemoteAddr: own, RKey: b.mr.RKey()})
+	a.fails(0, uverbs.StatusRemoteAccess)
 }
 
 func lesserMTU(r *rig) {

@@ -111,8 +111,13 @@ func closeBoundWindow(peer *end, w *window) {
 	w.refuses(peer, w.through(peer, uverbs.OpWrite))
 }
 
-func bindWithoutRight(_ *end, w *window) {
-	w.mr = must(w.pd.Register(w.memory, uverbs.LocalWrite))
+// rxe insists on the right. Linux never tells mlx5's firmware of it.
+func bindWithoutRight(peer *end, w *window) {
+	w.mr = must(w.pd.Register(w.memory, 0))
+	if w.device.Driver() == "mlx5" {
+		windowRights(peer, w)
+		return
+	}
 	w.send(w.bindRequest(uverbs.RemoteRead))
 	w.fails(0, uverbs.StatusBind)
 }

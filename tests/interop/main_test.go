@@ -8,4 +8,4 @@ import (
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS()) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.WithMLX5()) }

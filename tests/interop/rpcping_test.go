@@ -55,13 +55,15 @@ func TestWith8MiBAServerProcessServes32BusyConnections(t *testing.T) {
 
 // The C client checks each reply's header and status, and exits at the first that is wrong.
 func TestRpcpingServesTheCClient(t *testing.T) {
-	d := rdmatest.Guest(t)
-	client := stage.CC(t, "-O2", "../peers/rpc-baseline.c", "-lrdmacm", "-libverbs")
-	port := startServing(t, d, exec.CommandContext(t.Context(), rdmatest.Build(t, rpcpingPackage)))
-	for _, waiting := range []string{"spin", "sleep"} {
-		output, err := exec.CommandContext(t.Context(), client, d.Addr.String(), fmt.Sprint(port), "null", "1000", waiting).CombinedOutput()
-		if err != nil || !strings.HasPrefix(string(output), "p50_us ") {
-			t.Errorf("%s: %v\n%s", waiting, err, output)
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
+		client := stage.CC(t, "-O2", "../peers/rpc-baseline.c", "-lrdmacm", "-libverbs")
+		port := startServing(t, d, exec.CommandContext(t.Context(), rdmatest.Build(t, rpcpingPackage)))
+		for _, waiting := range []string{"spin", "sleep"} {
+			output, err := exec.CommandContext(t.Context(), client, d.Addr.String(), fmt.Sprint(port), "null", "1000", waiting).CombinedOutput()
+			if err != nil || !strings.HasPrefix(string(output), "p50_us ") {
+				t.Errorf("%s: %v\n%s", waiting, err, output)
+			}
 		}
-	}
+	})
 }

@@ -30,57 +30,59 @@ const (
 )
 
 func TestRpingIsOurServer(t *testing.T) {
-	d := rdmatest.Real(t)
-	for _, ip := range rpingAddresses(d) {
-		end := newRpingEnd(t)
-		wait := end.start("-s", "-v", "-a", ip.String(), "-p", strconv.Itoa(rpingPort))
-		end.dial(netip.AddrPortFrom(ip, rpingPort).String())
-		source, sink := end.part(2), end.part(3)
-		for round := range rpingRounds {
-			copy(source, strings.Repeat(fmt.Sprintf("round %02d; ", round), rpingSize)[:rpingSize-1])
-			end.advertise(source)
-			end.advertise(sink)
-			if !bytes.Equal(source, sink) {
-				t.Fatalf("round %d came back as %.40q", round, sink)
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		for _, ip := range rpingAddresses(d) {
+			end := newRpingEnd(t)
+			wait := end.start("-s", "-v", "-a", ip.String(), "-p", strconv.Itoa(rpingPort))
+			end.dial(netip.AddrPortFrom(ip, rpingPort).String())
+			source, sink := end.part(2), end.part(3)
+			for round := range rpingRounds {
+				copy(source, strings.Repeat(fmt.Sprintf("round %02d; ", round), rpingSize)[:rpingSize-1])
+				end.advertise(source)
+				end.advertise(sink)
+				if !bytes.Equal(source, sink) {
+					t.Fatalf("round %d came back as %.40q", round, sink)
+				}
+			}
+			end.ok(end.conn.Close())
+			if output := wait(); strings.Count(output, "server ping data: round ") != rpingRounds {
+				t.Errorf("rping printed %.400q", output)
 			}
 		}
-		end.ok(end.conn.Close())
-		if output := wait(); strings.Count(output, "server ping data: round ") != rpingRounds {
-			t.Errorf("rping printed %.400q", output)
-		}
-	}
+	})
 }
 
 func TestRpingIsOurClient(t *testing.T) {
-	d := rdmatest.Real(t)
-	for _, ip := range rpingAddresses(d) {
-		end := newRpingEnd(t)
-		listener, err := rdmacm.Listen(end.ctx, netip.AddrPortFrom(ip, 0).String(), nil)
-		end.ok(err)
-		t.Cleanup(func() { end.ok(listener.Close()) })
-		// With -V, rping fails unless it gets back what it offered.
-		wait := end.start("-c", "-V", "-C", strconv.Itoa(rpingRounds), "-a", ip.String(), "-p", strconv.Itoa(int(listener.Addr().Port())))
-		conn, err := listener.Accept(end.ctx)
-		end.ok(err)
-		params, _ := end.setup(conn)
-		end.ok(conn.Accept(end.ctx, params))
-		for round := range rpingRounds {
-			end.transfer(uverbs.OpRead)
-			if want := fmt.Sprintf("rdma-ping-%d: ", round); !bytes.HasPrefix(end.part(2), []byte(want)) {
-				t.Fatalf("round %d read %.40q", round, end.part(2))
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		for _, ip := range rpingAddresses(d) {
+			end := newRpingEnd(t)
+			listener, err := rdmacm.Listen(end.ctx, netip.AddrPortFrom(ip, 0).String(), nil)
+			end.ok(err)
+			t.Cleanup(func() { end.ok(listener.Close()) })
+			// With -V, rping fails unless it gets back what it offered.
+			wait := end.start("-c", "-V", "-C", strconv.Itoa(rpingRounds), "-a", ip.String(), "-p", strconv.Itoa(int(listener.Addr().Port())))
+			conn, err := listener.Accept(end.ctx)
+			end.ok(err)
+			params, _ := end.setup(conn)
+			end.ok(conn.Accept(end.ctx, params))
+			for round := range rpingRounds {
+				end.transfer(uverbs.OpRead)
+				if want := fmt.Sprintf("rdma-ping-%d: ", round); !bytes.HasPrefix(end.part(2), []byte(want)) {
+					t.Fatalf("round %d read %.40q", round, end.part(2))
+				}
+				end.transfer(uverbs.OpWrite)
 			}
-			end.transfer(uverbs.OpWrite)
+			wait()
+			select {
+			case <-conn.Context().Done():
+			case <-end.ctx.Done():
+			}
+			if cause := context.Cause(conn.Context()); !errors.Is(cause, rdmacm.ErrDisconnected) {
+				t.Errorf("the connection ended with %v", cause)
+			}
+			end.ok(conn.Close())
 		}
-		wait()
-		select {
-		case <-conn.Context().Done():
-		case <-end.ctx.Done():
-		}
-		if cause := context.Cause(conn.Context()); !errors.Is(cause, rdmacm.ErrDisconnected) {
-			t.Errorf("the connection ended with %v", cause)
-		}
-		end.ok(conn.Close())
-	}
+	})
 }
 
 func rpingAddresses(d *rdmatest.Device) []netip.Addr {

@@ -15,27 +15,29 @@ import (
 )
 
 func TestVerbsListingAgainstDevinfo(t *testing.T) {
-	rdmatest.Veth(t) // so that there are several devices
-	output, err := exec.Command("ibv_devinfo", "-v").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	theirs := parseDevinfo(string(output))
-	devices, err := uverbs.Devices()
-	if err != nil || len(devices) != len(theirs) || len(devices) < 3 {
-		t.Fatalf("we list %+v, error %v; ibv_devinfo lists %d devices", devices, err, len(theirs))
-	}
-	for _, info := range devices {
-		ours, shown := describeAsDevinfo(t, info), map[string]string{}
-		for name, value := range theirs[info.Name] {
-			if _, known := ours[name]; known || strings.HasPrefix(name, "GID") {
-				shown[name] = value
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Veth(t) // so that there are several devices
+		output, err := exec.Command("ibv_devinfo", "-v").Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		theirs := parseDevinfo(string(output))
+		devices, err := uverbs.Devices()
+		if err != nil || len(devices) != len(theirs) || len(devices) < 3 {
+			t.Fatalf("we list %+v, error %v; ibv_devinfo lists %d devices", devices, err, len(theirs))
+		}
+		for _, info := range devices {
+			ours, shown := describeAsDevinfo(t, info), map[string]string{}
+			for name, value := range theirs[info.Name] {
+				if _, known := ours[name]; known || strings.HasPrefix(name, "GID") {
+					shown[name] = value
+				}
+			}
+			if diff := cmp.Diff(shown, ours); diff != "" {
+				t.Errorf("%s (-ibv_devinfo +ours):\n%s", info.Name, diff)
 			}
 		}
-		if diff := cmp.Diff(shown, ours); diff != "" {
-			t.Errorf("%s (-ibv_devinfo +ours):\n%s", info.Name, diff)
-		}
-	}
+	})
 }
 
 // parseDevinfo returns each device's fields, without the numbers in brackets.

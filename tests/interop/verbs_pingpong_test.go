@@ -32,14 +32,16 @@ const (
 const pingpongRounds = 200
 
 func TestVerbsAgainstPingpong(t *testing.T) {
-	d := rdmatest.Guest(t)
-	for _, tool := range []pingpongTool{{"ibv_rc_pingpong", uverbs.RC, 5000, 0}, {"ibv_ud_pingpong", uverbs.UD, 1000, uverbs.GRHSize}} {
-		for _, role := range []string{"client", "server"} {
-			for family, addr := range map[string]netip.Addr{"IPv4": d.Addr, "IPv6": d.Addr6} {
-				t.Run(tool.name+" as "+role+" over "+family, func(t *testing.T) { tool.play(t, d, addr, role == "server") })
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
+		for _, tool := range []pingpongTool{{"ibv_rc_pingpong", uverbs.RC, 5000, 0}, {"ibv_ud_pingpong", uverbs.UD, 1000, uverbs.GRHSize}} {
+			for _, role := range []string{"client", "server"} {
+				for family, addr := range map[string]netip.Addr{"IPv4": d.Addr, "IPv6": d.Addr6} {
+					t.Run(tool.name+" as "+role+" over "+family, func(t *testing.T) { tool.play(t, d, addr, role == "server") })
+				}
 			}
 		}
-	}
+	})
 }
 
 type pingpongTool struct {

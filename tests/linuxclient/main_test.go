@@ -15,7 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 // lockedMemory is the default of most systems.
 const lockedMemory = 8 << 20

@@ -34,114 +34,124 @@ func wantFile(t *testing.T, path string, want []byte) {
 }
 
 func TestFio(t *testing.T) {
-	m := mountExample(t, rdmatest.Guest(t).Addr.String())
-	jobs := [][]string{
-		// A block too small for a checksum's header is checked against a pattern.
-		{"--name=1B", "--bs=1", "--size=128", "--verify=pattern", "--verify_pattern=0xa5"},
-		{"--name=7B", "--bs=7", "--size=896", "--verify=pattern", "--verify_pattern=%o"},
-		{"--name=inline-limit", "--bsrange=3500-4200", "--bs_unaligned", "--size=512k", "--rw=write"},
-		{"--name=4KiB", "--bs=4k", "--size=1m", "--iodepth=128"},
-		{"--name=odd", "--bs=65537", "--size=4m"},
-		{"--name=mixed", "--bsrange=64-1m", "--bs_unaligned", "--size=8m", "--rw=write"},
-		{"--name=1MiB", "--bs=1m", "--size=16m"},
-	}
-	args := []string{
-		"--output-format=json", "--directory=" + m.mounted, "--thread", "--direct=1", "--ioengine=libaio", "--iodepth=32",
-		"--rw=randwrite", "--verify=crc32c", "--verify_fatal=1", "--verify_state_save=0", "--fallocate=truncate",
-		"--create_on_open=1", "--disk_util=0", "--randseed=1",
-	}
-	type direction struct {
-		Bytes int64 `json:"io_bytes"`
-	}
-	var report struct {
-		Jobs []struct {
-			Name        string `json:"jobname"`
-			Error       int
-			Read, Write direction
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		m := mountExample(t, rdmatest.Guest(t).Addr.String())
+		jobs := [][]string{
+			// A block too small for a checksum's header is checked against a pattern.
+			{"--name=1B", "--bs=1", "--size=128", "--verify=pattern", "--verify_pattern=0xa5"},
+			{"--name=7B", "--bs=7", "--size=896", "--verify=pattern", "--verify_pattern=%o"},
+			{"--name=inline-limit", "--bsrange=3500-4200", "--bs_unaligned", "--size=512k", "--rw=write"},
+			{"--name=4KiB", "--bs=4k", "--size=1m", "--iodepth=128"},
+			{"--name=odd", "--bs=65537", "--size=4m"},
+			{"--name=mixed", "--bsrange=64-1m", "--bs_unaligned", "--size=8m", "--rw=write"},
+			{"--name=1MiB", "--bs=1m", "--size=16m"},
 		}
-	}
-	output := run(t, "fio", append(args, slices.Concat(jobs...)...)...)
-	if err := json.Unmarshal(output[max(bytes.IndexByte(output, '{'), 0):], &report); err != nil || len(report.Jobs) != len(jobs) {
-		t.Fatalf("fio did not report on %d jobs: %v\n%s", len(jobs), err, output)
-	}
-	for _, job := range report.Jobs {
-		if job.Error != 0 || job.Write.Bytes == 0 || job.Read.Bytes != job.Write.Bytes {
-			t.Errorf("fio did not verify all that it wrote: %+v", job)
+		args := []string{
+			"--output-format=json", "--directory=" + m.mounted, "--thread", "--direct=1", "--ioengine=libaio", "--iodepth=32",
+			"--rw=randwrite", "--verify=crc32c", "--verify_fatal=1", "--verify_state_save=0", "--fallocate=truncate",
+			"--create_on_open=1", "--disk_util=0", "--randseed=1",
 		}
-	}
-	m.stats(t).wantUsed(t, "read_chunks", "write_chunks")
+		type direction struct {
+			Bytes int64 `json:"io_bytes"`
+		}
+		var report struct {
+			Jobs []struct {
+				Name        string `json:"jobname"`
+				Error       int
+				Read, Write direction
+			}
+		}
+		output := run(t, "fio", append(args, slices.Concat(jobs...)...)...)
+		if err := json.Unmarshal(output[max(bytes.IndexByte(output, '{'), 0):], &report); err != nil || len(report.Jobs) != len(jobs) {
+			t.Fatalf("fio did not report on %d jobs: %v\n%s", len(jobs), err, output)
+		}
+		for _, job := range report.Jobs {
+			if job.Error != 0 || job.Write.Bytes == 0 || job.Read.Bytes != job.Write.Bytes {
+				t.Errorf("fio did not verify all that it wrote: %+v", job)
+			}
+		}
+		m.stats(t).wantUsed(t, "read_chunks", "write_chunks")
+	})
 }
 
 // Each way is checked against the server's own files, through the page cache.
 func TestSizes(t *testing.T) {
-	d := rdmatest.Guest(t)
-	for name, address := range map[string]string{"IPv4": d.Addr.String(), "IPv6": d.Addr6.String()} {
-		t.Run(name, func(t *testing.T) {
-			m := mountExample(t, address)
-			for _, size := range []int{0, 1, 2, 3, 5, 1023, 3779, 3885, 4095, 4097, 128<<10 + 1, 1<<20 - 1, 1 << 20, 2<<20 + 3} {
-				data, up, down := noise(size), fmt.Sprint("up", size), fmt.Sprint("down", size)
-				check(t, os.WriteFile(filepath.Join(m.mounted, up), data, 0o644))
-				wantFile(t, filepath.Join(m.served, up), data)
-				check(t, os.WriteFile(filepath.Join(m.served, down), data, 0o644))
-				wantFile(t, filepath.Join(m.mounted, down), data)
-			}
-		})
-	}
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
+		for name, address := range map[string]string{"IPv4": d.Addr.String(), "IPv6": d.Addr6.String()} {
+			t.Run(name, func(t *testing.T) {
+				m := mountExample(t, address)
+				for _, size := range []int{0, 1, 2, 3, 5, 1023, 3779, 3885, 4095, 4097, 128<<10 + 1, 1<<20 - 1, 1 << 20, 2<<20 + 3} {
+					data, up, down := noise(size), fmt.Sprint("up", size), fmt.Sprint("down", size)
+					check(t, os.WriteFile(filepath.Join(m.mounted, up), data, 0o644))
+					wantFile(t, filepath.Join(m.served, up), data)
+					check(t, os.WriteFile(filepath.Join(m.served, down), data, 0o644))
+					wantFile(t, filepath.Join(m.mounted, down), data)
+				}
+			})
+		}
+	})
 }
 
 // The client begins with READDIRPLUS, and goes on with READDIR.
 func TestListing(t *testing.T) {
-	m := mountExample(t, rdmatest.Guest(t).Addr.String())
-	check(t, os.Mkdir(filepath.Join(m.served, "many"), 0o755))
-	var want []string
-	for i := range 5000 {
-		want = append(want, fmt.Sprintf("%04d é%s", i, strings.Repeat("x", i%249)))
-		check(t, syscall.Mknod(filepath.Join(m.served, "many", want[i]), syscall.S_IFREG|0o644, 0))
-	}
-	dir, err := os.Open(filepath.Join(m.mounted, "many"))
-	check(t, err)
-	defer dir.Close()
-	got, err := dir.Readdirnames(-1)
-	check(t, err)
-	if slices.Sort(got); !slices.Equal(got, want) {
-		t.Errorf("the listing has %d names that are not the %d made", len(got), len(want))
-	}
-	m.stats(t).wantUsed(t, "READDIRPLUS", "reply_chunks")
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		m := mountExample(t, rdmatest.Guest(t).Addr.String())
+		check(t, os.Mkdir(filepath.Join(m.served, "many"), 0o755))
+		var want []string
+		for i := range 5000 {
+			want = append(want, fmt.Sprintf("%04d é%s", i, strings.Repeat("x", i%249)))
+			check(t, syscall.Mknod(filepath.Join(m.served, "many", want[i]), syscall.S_IFREG|0o644, 0))
+		}
+		dir, err := os.Open(filepath.Join(m.mounted, "many"))
+		check(t, err)
+		defer dir.Close()
+		got, err := dir.Readdirnames(-1)
+		check(t, err)
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("the listing has %d names that are not the %d made", len(got), len(want))
+		}
+		m.stats(t).wantUsed(t, "READDIRPLUS", "reply_chunks")
+	})
 }
 
 func TestSymbolicLinks(t *testing.T) {
-	m := mountExample(t, rdmatest.Guest(t).Addr.String())
-	wantLink := func(path, want string) {
-		t.Helper()
-		if got, err := os.Readlink(path); got != want {
-			t.Fatalf("%s leads to %d bytes that are not the %d given: %v", path, len(got), len(want), err)
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		m := mountExample(t, rdmatest.Guest(t).Addr.String())
+		wantLink := func(path, want string) {
+			t.Helper()
+			if got, err := os.Readlink(path); got != want {
+				t.Fatalf("%s leads to %d bytes that are not the %d given: %v", path, len(got), len(want), err)
+			}
 		}
-	}
-	for _, size := range []int{1, 2, 255, 1021, 3600, 3701, 3802, 3903, 4000, 4093, 4094, 4095} {
-		target, up, down := fmt.Sprintf("%x", noise(size))[:size], fmt.Sprint("up", size), fmt.Sprint("down", size)
-		check(t, os.Symlink(target, filepath.Join(m.mounted, up)))
-		wantLink(filepath.Join(m.served, up), target)
-		// The client remembers the links that it made, so it reads another.
-		check(t, os.Symlink(target, filepath.Join(m.served, down)))
-		wantLink(filepath.Join(m.mounted, down), target)
-	}
-	m.stats(t).wantUsed(t, "SYMLINK", "READLINK", "read_chunks", "reply_chunks")
+		for _, size := range []int{1, 2, 255, 1021, 3600, 3701, 3802, 3903, 4000, 4093, 4094, 4095} {
+			target, up, down := fmt.Sprintf("%x", noise(size))[:size], fmt.Sprint("up", size), fmt.Sprint("down", size)
+			check(t, os.Symlink(target, filepath.Join(m.mounted, up)))
+			wantLink(filepath.Join(m.served, up), target)
+			// The client remembers the links that it made, so it reads another.
+			check(t, os.Symlink(target, filepath.Join(m.served, down)))
+			wantLink(filepath.Join(m.mounted, down), target)
+		}
+		m.stats(t).wantUsed(t, "SYMLINK", "READLINK", "read_chunks", "reply_chunks")
+	})
 }
 
 func TestOpenFileSurvivesRename(t *testing.T) {
-	m := mountExample(t, rdmatest.Guest(t).Addr.String())
-	check(t, os.Mkdir(filepath.Join(m.mounted, "old"), 0o755))
-	file, err := os.OpenFile(filepath.Join(m.mounted, "old/a"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
-	check(t, err)
-	defer file.Close()
-	check(t, os.Rename(filepath.Join(m.mounted, "old/a"), filepath.Join(m.mounted, "old/b")))
-	check(t, os.Rename(filepath.Join(m.mounted, "old"), filepath.Join(m.mounted, "new")))
-	_, err = file.Write(noise(10000))
-	check(t, err)
-	check(t, file.Close())
-	wantFile(t, filepath.Join(m.served, "new/b"), noise(10000))
-	check(t, os.RemoveAll(filepath.Join(m.mounted, "new")))
-	if left, err := os.ReadDir(m.served); len(left) > 0 || err != nil {
-		t.Errorf("the server still has %v: %v", left, err)
-	}
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+		m := mountExample(t, rdmatest.Guest(t).Addr.String())
+		check(t, os.Mkdir(filepath.Join(m.mounted, "old"), 0o755))
+		file, err := os.OpenFile(filepath.Join(m.mounted, "old/a"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
+		check(t, err)
+		defer file.Close()
+		check(t, os.Rename(filepath.Join(m.mounted, "old/a"), filepath.Join(m.mounted, "old/b")))
+		check(t, os.Rename(filepath.Join(m.mounted, "old"), filepath.Join(m.mounted, "new")))
+		_, err = file.Write(noise(10000))
+		check(t, err)
+		check(t, file.Close())
+		wantFile(t, filepath.Join(m.served, "new/b"), noise(10000))
+		check(t, os.RemoveAll(filepath.Join(m.mounted, "new")))
+		if left, err := os.ReadDir(m.served); len(left) > 0 || err != nil {
+			t.Errorf("the server still has %v: %v", left, err)
+		}
+	})
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
@@ -108,7 +109,7 @@ func TestCalls(t *testing.T) {
 	var samples []sample
 	for round := 1; round <= rounds; round++ {
 		qps := kernel.QPs()
-		kernel.Inject(sim.FlushApplied, sim.Match{QP: qps[len(qps)-1].Num, Skip: share / 2})
+		kernel.Inject(connectx.FlushApplied, connectx.Match{QP: qps[len(qps)-1].Num, Skip: share / 2})
 		var running sync.WaitGroup
 		for _, c := range callers {
 			running.Go(func() {

@@ -6,6 +6,7 @@ package stage
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
@@ -112,4 +113,19 @@ func CC(t testing.TB, args ...string) string {
 // kernel's own. Warnings of any other function still fail the run.
 func ExcuseWarnings(function string) rdmatest.Option {
 	return func(c *guest.Config) { c.Excused = function }
+}
+
+// DiskDir returns a folder whose files have pages to write back, as those on a
+// disk do. Linux pins no shared mapping of such a file for writing. The guest's
+// own folders are all in memory, so there it is an ext4 image.
+func DiskDir(t testing.TB) string {
+	t.Helper()
+	dir := t.TempDir()
+	if guest.Inside() {
+		image := filepath.Join(t.TempDir(), "image")
+		tool(t, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", image, "8M")
+		tool(t, "mount", "-o", "loop", image, dir)
+		t.Cleanup(func() { tool(t, "umount", dir) })
+	}
+	return dir
 }

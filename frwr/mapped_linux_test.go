@@ -1,0 +1,77 @@
+package frwr_test
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// mapFile maps a file on disk that holds text.
+func mapFile(t *testing.T, text []byte, protection int) (mapped []byte, file *os.File) {
+	file, err := os.CreateTemp(stage.DiskDir(t), "mapped")
+	check(t, err)
+	t.Cleanup(func() { check(t, errors.Join(file.Close(), os.Remove(file.Name()))) })
+	_, err = file.Write(text)
+	check(t, err)
+	mapped, err = unix.Mmap(int(file.Fd()), 0, len(text), protection, unix.MAP_SHARED)
+	check(t, err)
+	t.Cleanup(func() { check(t, unix.Munmap(mapped)) })
+	return mapped, file
+}
+
+var mappedText = bytes.Repeat([]byte("0123456789"), 1000)
+
+func (r *rig) exposeFor(buffer []byte, access uverbs.Access) (*frwr.Region, error) {
+	regions, err := r.pool.Expose(nil, frwr.Buffer{Data: buffer, Access: access})
+	if err != nil {
+		return nil, err
+	}
+	r.publish()
+	return regions[0], nil
+}
+
+func TestAPeerReadsAReadOnlyMapping(t *testing.T) {
+	eachStrategy(t, func(t *testing.T, r *rig) {
+		mapped, _ := mapFile(t, mappedText, unix.PROT_READ)
+		region, err := r.exposeFor(mapped[7:], uverbs.RemoteRead)
+		check(t, err)
+		got := make([]byte, len(mapped)-7)
+		check(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
+		if r.revoke(region); !bytes.Equal(got, mappedText[7:]) {
+			t.Error("the peer read other bytes")
+		}
+		_, err = r.exposeFor(mapped, uverbs.RemoteWrite)
+		wantError(t, err, unix.EFAULT)
+	})
+}
+
+func TestAPeerWritesIntoTheMappingOfAFile(t *testing.T) {
+	eachStrategy(t, func(t *testing.T, r *rig) {
+		mapped, file := mapFile(t, mappedText, unix.PROT_READ|unix.PROT_WRITE)
+		region, err := r.exposeFor(mapped[7:], uverbs.RemoteWrite)
+		check(t, err)
+		check(t, r.try(uverbs.OpWrite, region.Key(), region.Addr()+5000, []byte("written")))
+		r.revoke(region)
+		got, err := os.ReadFile(file.Name())
+		if check(t, err); !bytes.Equal(got, slices.Concat(mappedText[:5007], []byte("written"), mappedText[5014:])) {
+			t.Error("the file does not hold what the peer wrote, between its own bytes")
+		}
+	})
+}
+
+func TestMemoryThatCannotBeReadIsRefused(t *testing.T) {
+	eachStrategy(t, func(t *testing.T, r *rig) {
+		mapped, _ := mapFile(t, mappedText, unix.PROT_NONE)
+		_, err := r.exposeFor(mapped, uverbs.RemoteRead)
+		wantError(t, err, unix.EFAULT)
+		r.revoke(r.expose(make([]byte, 100)))
+	})
+}

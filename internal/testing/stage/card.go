@@ -1,0 +1,43 @@
+package stage
+
+import (
+	"context"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
+	"github.com/verbena-rdma/verbena/uverbs"
+)
+
+// KillCard makes the software card fall off the bus, until ReviveCard.
+func KillCard(t testing.TB) {
+	t.Helper()
+	t.Cleanup(func() {
+		if device, err := uverbs.Open(guest.Card.Device); err != nil || device.Close() != nil {
+			ReviveCard(t)
+		}
+	})
+	must(t, guest.KillCard(t.Context()))
+}
+
+// ReviveCard brings a killed card back, with its addresses.
+func ReviveCard(t testing.TB) {
+	t.Helper()
+	must(t, guest.RestoreCard(context.Background()))
+}
+
+// IP runs the command ip in the guest.
+func IP(t testing.TB, args ...string) {
+	t.Helper()
+	if !guest.Inside() {
+		t.Fatal("IP changes the machine, so it needs a device in the guest")
+	}
+	tool(t, "ip", args...)
+}
+
+// Interface adds a network interface that is up until the test ends. It takes
+// the arguments of `ip link add`.
+func Interface(t testing.TB, name string, args ...string) {
+	t.Helper()
+	IP(t, append([]string{"link", "add", "name", name, "up"}, args...)...)
+	t.Cleanup(func() { IP(t, "link", "delete", name) })
+}

@@ -2,6 +2,7 @@ package uverbs_test
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"testing"
 
@@ -122,6 +123,10 @@ func TestDeviceRemoval(t *testing.T) {
 func TestACardThatDiesIsRemoved(t *testing.T) {
 	r := newRig(t, rdmatest.MLX5(t))
 	removal(r, uverbs.Sleep, func() { stage.KillCard(t) })
+	// The driver lists it for a while yet.
+	if _, err := uverbs.Open(r.on.Name); !errors.Is(err, uverbs.ErrDeviceRemoved) && !errors.Is(err, uverbs.ErrNoDevice) {
+		t.Errorf("opening the dead card: %v", err)
+	}
 	stage.ReviveCard(t)
 	signalAll(newRig(t, r.on))
 }

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/rdmanl"
 )
 
 // The kernel has a few errnos for many causes. This file tells them apart.
@@ -41,7 +42,11 @@ func (d *Device) explain(err error) error {
 // that it has given up. EIO is Linux's word for a removed device, but also
 // mlx5's for a fault in a card that lives on, so the device is asked again.
 func (d *Device) provesRemoval(err error) bool {
-	if !errors.Is(err, syscall.EIO) {
+	switch {
+	case errors.Is(err, syscall.EAGAIN) && d.provider == nil:
+		// A card that has failed gives no context, with the errno of one that is full.
+		return !hasPorts(d.info.Index)
+	case !errors.Is(err, syscall.EIO):
 		return errors.Is(err, syscall.ENOLINK)
 	}
 	// The first question goes no further than the core, and the second to the firmware.
@@ -50,4 +55,15 @@ func (d *Device) provesRemoval(err error) bool {
 	}
 	_, err = d.readPort(1)
 	return errors.Is(err, syscall.ENOLINK)
+}
+
+// hasPorts needs no context. The kernel lists only the ports that the firmware answers for.
+func hasPorts(device uint32) bool {
+	conn, err := rdmanl.Dial()
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.Close() }()
+	ports, _ := conn.Ports(device)
+	return len(ports) > 0
 }

@@ -1,8 +1,8 @@
 //go:build linux
 
-// Package faults does harm to clients and servers on rxe while they carry a
-// load that checks every byte. Each fault must end in recovery, or in a clear
-// error by the call's deadline.
+// Package faults does harm to clients and servers on rxe and mlx5 while they
+// carry a load that checks every byte. Each fault must end in recovery, or in a
+// clear error by the call's deadline.
 package faults
 
 import (

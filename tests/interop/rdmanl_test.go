@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -156,80 +157,85 @@ func (r rdmaTool) populate(d *rdmatest.Device) {
 }
 
 func TestRdmanlAgreesOnDevices(t *testing.T) {
-	r := newRdmaTool(t, rdmatest.Guest(t))
-	guid := func(g uint64) string {
-		return fmt.Sprintf("%04x:%04x:%04x:%04x", g>>48, uint16(g>>32), uint16(g>>16), uint16(g))
-	}
-	r.agree("dev", rdmaRow{
-		"node_type": r.device.NodeType, "node_guid": guid(r.device.NodeGUID), "sys_image_guid": guid(r.device.SystemImageGUID),
-		"adaptive-moderation": r.device.AdaptiveModeration, "fw": r.device.Firmware, "protocol": r.device.Protocol,
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+		r := newRdmaTool(t, rdmatest.Guest(t))
+		guid := func(g uint64) string {
+			return fmt.Sprintf("%04x:%04x:%04x:%04x", g>>48, uint16(g>>32), uint16(g>>16), uint16(g))
+		}
+		r.agree("dev", rdmaRow{
+			"node_type": r.device.NodeType, "node_guid": guid(r.device.NodeGUID), "sys_image_guid": guid(r.device.SystemImageGUID),
+			"adaptive-moderation": r.device.AdaptiveModeration, "fw": r.device.Firmware, "protocol": r.device.Protocol,
+		})
+		agreeOn(r, "link", r.conn.Ports, func(p rdmanl.Port) rdmaRow {
+			return rdmaRow{"port": p.Index, "state": p.State, "physical_state": p.PhysicalState, "netdev": p.Netdev, "netdev_index": p.NetdevIndex}
+		})
+		// Debian 12's tool prints these as text, even under -j.
+		system, err := r.conn.System()
+		r.check(err)
+		theirs := r.run("system")
+		if system.SharedNamespaces != strings.Contains(theirs, "netns shared") || system.CopyOnFork != strings.Contains(theirs, "copy-on-fork on") {
+			t.Errorf("theirs %q, ours %+v", theirs, system)
+		}
 	})
-	agreeOn(r, "link", r.conn.Ports, func(p rdmanl.Port) rdmaRow {
-		return rdmaRow{"port": p.Index, "state": p.State, "physical_state": p.PhysicalState, "netdev": p.Netdev, "netdev_index": p.NetdevIndex}
-	})
-	// Debian 12's tool prints these as text, even under -j.
-	system, err := r.conn.System()
-	r.check(err)
-	theirs := r.run("system")
-	if system.SharedNamespaces != strings.Contains(theirs, "netns shared") || system.CopyOnFork != strings.Contains(theirs, "copy-on-fork on") {
-		t.Errorf("theirs %q, ours %+v", theirs, system)
-	}
 }
 
 func TestRdmanlAgreesOnResourcesAndCounters(t *testing.T) {
-	d := rdmatest.Guest(t)
-	r := newRdmaTool(t, d)
-	r.populate(d)
-	summary, err := r.conn.Resources(r.device.Index)
-	r.check(err)
-	r.agree("resource", countsRow(summary, rdmaRow{}))
-	counters, err := r.conn.Counters(r.device.Index, 1)
-	if r.check(err); counters["sent_pkts"] == 0 {
-		t.Errorf("no packet was counted: %v", counters)
-	}
-	r.agree("statistic", countsRow(counters, rdmaRow{"port": 1}))
-	if sets, err := r.conn.QPCounters(r.device.Index); err != nil || len(sets) > 0 {
-		t.Errorf("counter sets on rxe: %v, error %v", sets, err)
-	}
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
+		r := newRdmaTool(t, d)
+		r.populate(d)
+		summary, err := r.conn.Resources(r.device.Index)
+		r.check(err)
+		r.agree("resource", countsRow(summary, rdmaRow{}))
+		counters, err := r.conn.Counters(r.device.Index, 1)
+		// mlx5 counts requests and errors, and rxe packets too.
+		if r.check(err); len(counters) == 0 || !guest.HasCard() && counters["sent_pkts"] == 0 {
+			t.Errorf("no packet was counted: %v", counters)
+		}
+		r.agree("statistic", countsRow(counters, rdmaRow{"port": 1}))
+		if sets, err := r.conn.QPCounters(r.device.Index); err != nil || len(sets) > 0 {
+			t.Errorf("counter sets: %v, error %v", sets, err)
+		}
 
-	hex := func(key uint32) string { return fmt.Sprintf("%x", key) }
-	agreeOn(r, "resource show ctx", r.conn.Contexts, func(c rdmanl.Context) rdmaRow { return r.owned(c.Owner, rdmaRow{"ctxn": c.ID}) })
-	agreeOn(r, "resource show pd", r.conn.PDs, func(p rdmanl.PD) rdmaRow {
-		return r.owned(p.Owner, rdmaRow{
-			"pdn": p.ID, "ctxn": p.Context, "users": p.Users, "local_dma_lkey": hex(p.LocalDMAKey), "unsafe_global_rkey": hex(p.UnsafeGlobalRKey),
+		hex := func(key uint32) string { return fmt.Sprintf("%x", key) }
+		agreeOn(r, "resource show ctx", r.conn.Contexts, func(c rdmanl.Context) rdmaRow { return r.owned(c.Owner, rdmaRow{"ctxn": c.ID}) })
+		agreeOn(r, "resource show pd", r.conn.PDs, func(p rdmanl.PD) rdmaRow {
+			return r.owned(p.Owner, rdmaRow{
+				"pdn": p.ID, "ctxn": p.Context, "users": p.Users, "local_dma_lkey": hex(p.LocalDMAKey), "unsafe_global_rkey": hex(p.UnsafeGlobalRKey),
+			})
 		})
-	})
-	agreeOn(r, "resource show mr", r.conn.MRs, func(m rdmanl.MR) rdmaRow {
-		return r.owned(m.Owner, rdmaRow{"mrn": m.ID, "pdn": m.PD, "lkey": hex(m.LKey), "rkey": hex(m.RKey), "mrlen": m.Length})
-	})
-	agreeOn(r, "resource show cq", r.conn.CQs, func(c rdmanl.CQ) rdmaRow {
-		// This is what the kernel's mad.c asks for.
-		if c.Module == "ib_core" && c.PollContext.String() != "UNBOUND_WORKQUEUE" {
-			t.Errorf("ib_core polls in %v", c.PollContext)
-		}
-		return r.owned(c.Owner, rdmaRow{
-			"cqn": c.ID, "ctxn": c.Context, "cqe": c.Depth, "users": c.Users, "adaptive-moderation": c.AdaptiveModeration,
+		agreeOn(r, "resource show mr", r.conn.MRs, func(m rdmanl.MR) rdmaRow {
+			return r.owned(m.Owner, rdmaRow{"mrn": m.ID, "pdn": m.PD, "lkey": hex(m.LKey), "rkey": hex(m.RKey), "mrlen": m.Length})
 		})
-	})
-	agreeOn(r, "resource show qp", r.conn.QPs, func(q rdmanl.QP) rdmaRow {
-		return r.owned(q.Owner, rdmaRow{
-			"lqpn": q.Num, "rqpn": q.RemoteNum, "pdn": q.PD, "port": q.Port, "type": q.Type, "state": q.State,
-			"path-mig-state": q.Migration, "sq-psn": q.SendPSN, "rq-psn": q.RecvPSN,
+		agreeOn(r, "resource show cq", r.conn.CQs, func(c rdmanl.CQ) rdmaRow {
+			// This is what the kernel's mad.c asks for.
+			if c.Module == "ib_core" && c.PollContext.String() != "UNBOUND_WORKQUEUE" {
+				t.Errorf("ib_core polls in %v", c.PollContext)
+			}
+			return r.owned(c.Owner, rdmaRow{
+				"cqn": c.ID, "ctxn": c.Context, "cqe": c.Depth, "users": c.Users, "adaptive-moderation": c.AdaptiveModeration,
+			})
 		})
-	})
-	agreeOn(r, "resource show srq", r.conn.SRQs, func(s rdmanl.SRQ) rdmaRow {
-		var ranges []string
-		for _, qps := range s.QPs {
-			ranges = append(ranges, strings.TrimSuffix(fmt.Sprintf("%d-%d", qps.First, qps.Last), fmt.Sprint("-", qps.First)))
-		}
-		return r.owned(s.Owner, rdmaRow{"srqn": s.ID, "pdn": s.PD, "cqn": s.CQ, "type": s.Type, "lqpn": ranges})
-	})
-	// These are nfsd's listeners.
-	address := func(a netip.AddrPort) string { return fmt.Sprint(a.Addr(), ":", a.Port()) }
-	agreeOn(r, "resource show cm_id", r.conn.CMIDs, func(c rdmanl.CMID) rdmaRow {
-		return r.owned(c.Owner, rdmaRow{
-			"cm-idn": c.ID, "port": c.Port, "lqpn": c.QPNum, "qp-type": c.QPType, "state": c.State,
-			"ps": map[uint32]string{0x106: "TCP"}[c.PortSpace], "src-addr": address(c.Local), "dst-addr": address(c.Remote),
+		agreeOn(r, "resource show qp", r.conn.QPs, func(q rdmanl.QP) rdmaRow {
+			return r.owned(q.Owner, rdmaRow{
+				"lqpn": q.Num, "rqpn": q.RemoteNum, "pdn": q.PD, "port": q.Port, "type": q.Type, "state": q.State,
+				"path-mig-state": q.Migration, "sq-psn": q.SendPSN, "rq-psn": q.RecvPSN,
+			})
+		})
+		agreeOn(r, "resource show srq", r.conn.SRQs, func(s rdmanl.SRQ) rdmaRow {
+			var ranges []string
+			for _, qps := range s.QPs {
+				ranges = append(ranges, strings.TrimSuffix(fmt.Sprintf("%d-%d", qps.First, qps.Last), fmt.Sprint("-", qps.First)))
+			}
+			return r.owned(s.Owner, rdmaRow{"srqn": s.ID, "pdn": s.PD, "cqn": s.CQ, "type": s.Type, "lqpn": ranges})
+		})
+		// These are nfsd's listeners.
+		address := func(a netip.AddrPort) string { return fmt.Sprint(a.Addr(), ":", a.Port()) }
+		agreeOn(r, "resource show cm_id", r.conn.CMIDs, func(c rdmanl.CMID) rdmaRow {
+			return r.owned(c.Owner, rdmaRow{
+				"cm-idn": c.ID, "port": c.Port, "lqpn": c.QPNum, "qp-type": c.QPType, "state": c.State,
+				"ps": map[uint32]string{0x106: "TCP"}[c.PortSpace], "src-addr": address(c.Local), "dst-addr": address(c.Remote),
+			})
 		})
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
@@ -60,7 +61,11 @@ func TestRpcpingServesTheCClient(t *testing.T) {
 		client := stage.CC(t, "-O2", "../peers/rpc-baseline.c", "-lrdmacm", "-libverbs")
 		port := startServing(t, d, exec.CommandContext(t.Context(), rdmatest.Build(t, rpcpingPackage)))
 		for _, waiting := range []string{"spin", "sleep"} {
-			output, err := exec.CommandContext(t.Context(), client, d.Addr.String(), fmt.Sprint(port), "null", "1000", waiting).CombinedOutput()
+			calls := "1000"
+			if waiting == "spin" && guest.HasCard() {
+				calls = "50" // that guest's processors take turns, and one that spins uses all of its turn
+			}
+			output, err := exec.CommandContext(t.Context(), client, d.Addr.String(), fmt.Sprint(port), "null", calls, waiting).CombinedOutput()
 			if err != nil || !strings.HasPrefix(string(output), "p50_us ") {
 				t.Errorf("%s: %v\n%s", waiting, err, output)
 			}

@@ -51,6 +51,10 @@ func parseDevinfo(output string) map[string]map[string]string {
 			fields = map[string]string{}
 			devices[value] = fields
 		}
+		// It spells out every group of a RoCE v1 address.
+		if text, kind, _ := strings.Cut(value, ", "); strings.HasPrefix(name, "GID") {
+			value = netip.MustParseAddr(text).String() + ", " + kind
+		}
 		fields[name] = value
 	}
 	return devices

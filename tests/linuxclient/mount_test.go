@@ -34,7 +34,7 @@ func wantFile(t *testing.T, path string, want []byte) {
 }
 
 func TestFio(t *testing.T) {
-	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
 		m := mountExample(t, rdmatest.Guest(t).Addr.String())
 		jobs := [][]string{
 			// A block too small for a checksum's header is checked against a pattern.
@@ -93,9 +93,24 @@ func TestSizes(t *testing.T) {
 	})
 }
 
+// A call that exposes one key is answered by Send With Invalidate.
+func TestRepliesEndTheClientsKeys(t *testing.T) {
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+		m, data := mountExample(t, rdmatest.Guest(t).Addr.String()), noise(64<<10)
+		check(t, os.WriteFile(filepath.Join(m.mounted, "up"), data, 0o644))
+		check(t, os.Rename(filepath.Join(m.served, "up"), filepath.Join(m.served, "down")))
+		wantFile(t, filepath.Join(m.mounted, "down"), data)
+		counts := m.stats(t)
+		counts.wantUsed(t, "read_chunks", "write_chunks")
+		if n := counts["local_invalidations"]; n != 0 {
+			t.Errorf("the client had to invalidate %d keys itself", n)
+		}
+	})
+}
+
 // The client begins with READDIRPLUS, and goes on with READDIR.
 func TestListing(t *testing.T) {
-	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
 		m := mountExample(t, rdmatest.Guest(t).Addr.String())
 		check(t, os.Mkdir(filepath.Join(m.served, "many"), 0o755))
 		var want []string
@@ -116,7 +131,7 @@ func TestListing(t *testing.T) {
 }
 
 func TestSymbolicLinks(t *testing.T) {
-	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
 		m := mountExample(t, rdmatest.Guest(t).Addr.String())
 		wantLink := func(path, want string) {
 			t.Helper()

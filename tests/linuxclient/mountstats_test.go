@@ -66,7 +66,7 @@ func (s stats) wantNoTrouble(t testing.TB) {
 	}
 	// The client starts with one batch of memory regions. While it waits for more,
 	// each try counts as a failed marshal. Any other would fail the system call.
-	const regionsInBatch = 11 // on rxe
+	const regionsInBatch = 11 // on rxe and on mlx5
 	if s["failed_marshals"] > 0 && s["mrs_allocated"] <= regionsInBatch {
 		t.Errorf("mountstats counts %d failed_marshals, and no lack of regions", s["failed_marshals"])
 	}

@@ -124,6 +124,7 @@ func DiskDir(t testing.TB) string {
 	if guest.Inside() {
 		image := filepath.Join(t.TempDir(), "image")
 		tool(t, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", image, "8M")
+		tool(t, "modprobe", "-a", "loop", "crc32c_generic", "ext4")
 		tool(t, "mount", "-o", "loop", image, dir)
 		t.Cleanup(func() { tool(t, "umount", dir) })
 	}

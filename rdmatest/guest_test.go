@@ -56,11 +56,16 @@ func TestDeviceIsActiveAndRouted(t *testing.T) {
 	})
 }
 
-func TestGuestHasNoNetworkCard(t *testing.T) {
-	rdmatest.Guest(t)
-	if cards, _ := filepath.Glob("/sys/class/net/*/device"); len(cards) > 0 {
-		t.Fatal(cards)
-	}
+// The software card's port leads nowhere.
+func TestGuestHasNoOtherNetworkCard(t *testing.T) {
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
+		cards, _ := filepath.Glob("/sys/class/net/*/device")
+		own, _ := filepath.Glob("/sys/class/infiniband/" + d.Name + "/device/net/*")
+		if len(cards) != len(own) {
+			t.Fatal(cards)
+		}
+	})
 }
 
 func TestUnprivileged(t *testing.T) {
@@ -77,17 +82,19 @@ func TestUnprivileged(t *testing.T) {
 }
 
 func TestBuiltCommandRunsConfined(t *testing.T) {
-	rdmatest.Guest(t)
-	t.Run("confined", func(t *testing.T) {
-		output, err := rdmatest.Command(t, eightMiB, rdmatest.Build(t, "./testdata/whoami")).CombinedOutput()
-		if want := "user 65534, limits 8388608 8388608\n"; err != nil || string(output) != want {
-			t.Fatalf("got %q and %v, want %q", output, err, want)
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
+		t.Run("confined", func(t *testing.T) {
+			output, err := rdmatest.Command(t, eightMiB, rdmatest.Build(t, "./testdata/whoami")).CombinedOutput()
+			if want := "user 65534, limits 8388608 8388608\n"; err != nil || string(output) != want {
+				t.Fatalf("got %q and %v, want %q", output, err, want)
+			}
+		})
+		var limit unix.Rlimit
+		if check(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)); limit.Cur != unix.RLIM_INFINITY {
+			t.Fatalf("the limit stayed at %d", limit.Cur)
 		}
 	})
-	var limit unix.Rlimit
-	if check(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)); limit.Cur != unix.RLIM_INFINITY {
-		t.Fatalf("the limit stayed at %d", limit.Cur)
-	}
 }
 
 func listens(t *testing.T, d *rdmatest.Device) bool {
@@ -103,21 +110,23 @@ func listens(t *testing.T, d *rdmatest.Device) bool {
 }
 
 func TestNFSServesItsFolderAcrossRestart(t *testing.T) {
-	server := rdmatest.NFS(t)
-	check(t, os.WriteFile(filepath.Join(server.Dir, "greeting"), []byte("hello"), 0o644))
-	server.Stop(t)
-	if listens(t, server.Device) {
-		t.Fatal("a stopped server listens")
-	}
-	server.Start(t)
-	server.EndGrace(t)
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+		server := rdmatest.NFS(t)
+		check(t, os.WriteFile(filepath.Join(server.Dir, "greeting"), []byte("hello"), 0o644))
+		server.Stop(t)
+		if listens(t, server.Device) {
+			t.Fatal("a stopped server listens")
+		}
+		server.Start(t)
+		server.EndGrace(t)
 
-	dir, addr := t.TempDir(), server.Device.Addr.String()
-	check(t, unix.Mount(addr+":/", dir, "nfs", 0, "vers=4.1,proto=rdma,port=20049,addr="+addr+",clientaddr="+addr))
-	defer func() { check(t, unix.Unmount(dir, 0)) }()
-	if text, err := os.ReadFile(filepath.Join(dir, "greeting")); err != nil || string(text) != "hello" {
-		t.Fatalf("read %q, error %v", text, err)
-	}
+		dir, addr := t.TempDir(), server.Device.Addr.String()
+		check(t, unix.Mount(addr+":/", dir, "nfs", 0, "vers=4.1,proto=rdma,port=20049,addr="+addr+",clientaddr="+addr))
+		defer func() { check(t, unix.Unmount(dir, 0)) }()
+		if text, err := os.ReadFile(filepath.Join(dir, "greeting")); err != nil || string(text) != "hello" {
+			t.Fatalf("read %q, error %v", text, err)
+		}
+	})
 }
 
 func TestVethCarriesTraffic(t *testing.T) {

@@ -3,13 +3,16 @@
 package rdmatest
 
 import (
+	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -73,18 +76,40 @@ func TestLeakedRegistration(t *testing.T) {
 		}
 	}
 	t.Run("sim", func(t *testing.T) { mentions(t, leakOf(t, Simulated, register(t)), "pinned bytes") })
-	t.Run("rxe", func(t *testing.T) {
+	RunReal(t, func(t *testing.T, d *Device) {
 		Guest(t)
-		mentions(t, leakOf(t, Real, register(t)), "pinned bytes", "KiB pinned", "count of mr on rxe0: 1, was 0", "/dev/infiniband/uverbs")
+		mentions(t, leakOf(t, Real, register(t)), "pinned bytes", "KiB pinned", "count of mr on "+d.Name+": 1, was 0", "/dev/infiniband/uverbs")
 	})
 }
 
 // The guest stands in for a host that has a device of its own.
 func TestHostDeviceIsFoundWithItsAddresses(t *testing.T) {
-	want := Guest(t)
-	for _, choice := range []string{anyHostDevice, want.Name} {
-		if got, err := hostDevice(choice); err != nil || *got != *want {
-			t.Errorf("%s: got %+v and %v, want %+v", choice, got, err, want)
+	RunReal(t, func(t *testing.T, _ *Device) {
+		want := Guest(t)
+		for _, choice := range []string{anyHostDevice, want.Name} {
+			if got, err := hostDevice(choice); err != nil || *got != *want {
+				t.Errorf("%s: got %+v and %v, want %+v", choice, got, err, want)
+			}
 		}
+	})
+}
+
+func TestHostDeviceIsFoundUnderAVLAN(t *testing.T) {
+	d := MLX5(t)
+	ip := func(args string) { must(t, guest.Tool(context.Background(), "ip", strings.Fields(args)...)) }
+	defer d.Restore(t)
+	defer d.Remove(t) // with its interfaces
+	ip("link add link " + d.Netdev + " name tagged up type vlan id 7")
+	ip("address add 203.0.113.7/24 dev tagged")
+	ip("address delete " + d.Addr.String() + "/24 dev " + d.Netdev)
+
+	want := Device{Name: d.Name, Netdev: "tagged", Addr: netip.MustParseAddr("203.0.113.7")}
+	// The kernel changes its table of addresses a moment later.
+	began := time.Now()
+	for got, err := hostDevice(d.Name); err != nil || *got != want; got, err = hostDevice(d.Name) {
+		if time.Since(began) > time.Minute {
+			t.Fatalf("got %+v and %v, want %+v", got, err, want)
+		}
+		time.Sleep(10 * time.Millisecond)
 	}
 }

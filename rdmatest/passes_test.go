@@ -29,8 +29,9 @@ func needGuest(t *testing.T) {
 	check(t, err)
 }
 
-func TestTwoPassesReadAsOneRun(t *testing.T) {
+func TestThreePassesReadAsOneRun(t *testing.T) {
 	needGuest(t)
+	t.Setenv("FIXTURE_CARD", "1")
 	profile := filepath.Join(t.TempDir(), "cover.out")
 	output, err := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=2", "-run=Plain|Both//this one|Seed",
 		"-coverprofile="+profile, fixture).Output()
@@ -46,17 +47,19 @@ func TestTwoPassesReadAsOneRun(t *testing.T) {
 		}
 	}
 	const stayed, moved = "run pass run pass ", "run pause run pause cont pass cont pass "
+	const movedTwice = "run pause run pause cont pause cont pause cont pass cont pass "
 	want := map[string]string{
 		"": "start pass ", "TestGoodPlain": stayed,
-		"TestGoodBoth": moved, "TestGoodBoth/sim": stayed, "TestGoodBoth/sim/this_one": stayed,
+		"TestGoodBoth": movedTwice, "TestGoodBoth/sim": stayed, "TestGoodBoth/sim/this_one": stayed,
 		"TestGoodBoth/rxe": moved, "TestGoodBoth/rxe/this_one": stayed,
+		"TestGoodBoth/mlx5": moved, "TestGoodBoth/mlx5/this_one": stayed,
 		"FuzzGoodSeed": moved, "FuzzGoodSeed/seed#0": moved,
 	}
 	if !reflect.DeepEqual(actions, want) {
 		t.Errorf("got %q\nwant %q", actions, want)
 	}
 	if !strings.Contains(text, "\nPASS\ncoverage: 100.0% ") || strings.Count(text, "\nPASS\n") != 1 {
-		t.Errorf("want one verdict, with the coverage of both passes:\n%s", text)
+		t.Errorf("want one verdict, with the coverage of all passes:\n%s", text)
 	}
 	if blocks, err := os.ReadFile(profile); err != nil || strings.Count(string(blocks), " 1\n") != 3 {
 		t.Errorf("error %v, profile:\n%s", err, blocks)
@@ -79,6 +82,13 @@ func TestOutcomes(t *testing.T) {
 			"--- FAIL: TestFailsOnHost (", "    --- FAIL: TestFailsOnHost/sim", "    --- PASS: TestFailsOnHost/rxe", "\nFAIL\n",
 		}},
 		{"guest fails", "-test.run=FailsInGuest|FailsUnprivileged", "", 1, []string{"failed in the guest", "failed as 65534", "\nFAIL\n"}},
+		{"card fails", "-test.run=FailsOnTheCard -test.v", "FIXTURE_CARD=1", 1, []string{
+			"failed on the card", "--- FAIL: TestFailsOnTheCard (", "PASS: TestFailsOnTheCard/sim", "PASS: TestFailsOnTheCard/rxe", "FAIL: TestFailsOnTheCard/mlx5", "\nFAIL\n",
+		}},
+		{"card not asked for", "-test.run=FailsOnTheCard", "", 0, []string{"PASS\n"}},
+		{"card left out", "-test.run=FailsOnTheCard -test.v", "FIXTURE_CARD=1 VERBENA_DEVICE=Guest:RXE", 0, []string{"--- SKIP: TestFailsOnTheCard/mlx5"}},
+		{"bad card", "-test.run=FailsOnTheCard", "FIXTURE_CARD=1 VERBENA_DEVICE=guest:mlx5 VERBENA_CARD=big CI=", 1, []string{"give vf or pf"}},
+		{"two guests", "-test.run=TwoGuests", "", 1, []string{"call MLX5 before"}},
 		{"never reached", "-test.run=Renamed", "", 1, []string{"never reached TestRenamed/"}},
 		{"timeout", "-test.run=Hangs -test.v -test.timeout=2s", "", 2, []string{"test timed out", "--- FAIL: TestHangs"}},
 		{"kernel warns", "-test.run=KernelWarns", "", 1, []string{"kernel reported a fault", "\nFAIL\n"}},

@@ -89,14 +89,15 @@ func TestVerifyAtEverySize(t *testing.T) {
 }
 
 func TestBulkWithinTheUsualLimit(t *testing.T) {
-	d := rdmatest.Real(t)
-	address := startServer(t, asUser(t, "serve", netip.AddrPortFrom(d.Addr, 0).String()), "rdma and tcp")
-	for _, op := range []string{"read", "write"} {
-		for _, host := range []string{"", address} {
-			measures(t, asUser(t, host, "--size 1M --depth 64 -c 80 --warmup 0 --verify --op", op), 80)
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		address := startServer(t, asUser(t, "serve", netip.AddrPortFrom(d.Addr, 0).String()), "rdma and tcp")
+		for _, op := range []string{"read", "write"} {
+			for _, host := range []string{"", address} {
+				measures(t, asUser(t, host, "--size 1M --depth 64 -c 80 --warmup 0 --verify --op", op), 80)
+			}
+			// Waiting for memory would end in the timeout's message instead.
+			fails(t, asUser(t, address, "--size 16M --timeout 1m --op", op), cli.ExitFailure, "8388608 bytes", "RLIMIT_MEMLOCK", "ulimit -l")
 		}
-		// Waiting for memory would end in the timeout's message instead.
-		fails(t, asUser(t, address, "--size 16M --timeout 1m --op", op), cli.ExitFailure, "8388608 bytes", "RLIMIT_MEMLOCK", "ulimit -l")
-	}
-	measures(t, asUser(t, "tcp", address, "-c 10"), 10)
+		measures(t, asUser(t, "tcp", address, "-c 10"), 10)
+	})
 }

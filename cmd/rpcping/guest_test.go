@@ -17,23 +17,26 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/backoff"
 	"github.com/verbena-rdma/verbena/internal/cli"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
 func TestKernelNFSServer(t *testing.T) {
-	d := rdmatest.NFS(t).Device
-	for _, depth := range []string{"1", "64"} {
-		if o := measures(t, asUser(t, d.Addr.String(), "-c 10000 --depth", depth), 10000); o.Device != d.Name || o.Simulated || o.Version != 4 {
-			t.Errorf("%+v", o)
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.NFS(t)
+		for _, depth := range []string{"1", "64"} {
+			if o := measures(t, asUser(t, d.Addr.String(), "-c 10000 --depth", depth), 10000); o.Device != d.Name || o.Simulated || o.Version != 4 {
+				t.Errorf("%+v", o)
+			}
 		}
-	}
-	measures(t, asUser(t, "rdma", d.Addr6.String(), "-c 10 -v 3 --source", d.Addr6.String()), 10)
-	measures(t, asUser(t, "tcp", d.Addr.String(), "-p 2049 -c 10"), 10)
-	for args, cure := range map[string]string{
-		"-v 9": "--version", "-m 12345": "--program", "--op read": "rpcping serve", "-p 7": "nothing listens",
-	} {
-		fails(t, asUser(t, d.Addr.String(), args), cli.ExitFailure, cure)
-	}
+		measures(t, asUser(t, "rdma", d.Addr6.String(), "-c 10 -v 3 --source", d.Addr6.String()), 10)
+		measures(t, asUser(t, "tcp", d.Addr.String(), "-p 2049 -c 10"), 10)
+		for args, cure := range map[string]string{
+			"-v 9": "--version", "-m 12345": "--program", "--op read": "rpcping serve", "-p 7": "nothing listens",
+		} {
+			fails(t, asUser(t, d.Addr.String(), args), cli.ExitFailure, cure)
+		}
+	})
 }
 
 func TestUnreachablePeers(t *testing.T) {
@@ -52,6 +55,25 @@ func TestDoctorOnAHealthyHost(t *testing.T) {
 	check(t, json.Unmarshal([]byte(succeeds(t, rpcping(t, "doctor --json"))), &verdict))
 	if !verdict.OK || len(verdict.Checks) < 9 || verdict.Checks[0].Status != "ok" {
 		t.Errorf("%+v", verdict)
+	}
+}
+
+// A pod's macvlan interface has GIDs of its own, and the port's interface is not in its namespace.
+func TestAPodOnAMacvlanIsHealthy(t *testing.T) {
+	d := rdmatest.MLX5(t)
+	succeeds(t, asUser(t, "doctor"), "mlx5, ABI version 1", "active, RoCE on "+d.Netdev, "RDMA is ready")
+	stage.IP(t, "netns", "add", "pod")
+	defer stage.IP(t, "netns", "delete", "pod")
+	stage.IP(t, "link", "add", "link", d.Netdev, "name", "net1", "netns", "pod", "up", "type", "macvlan", "mode", "bridge")
+	defer stage.IP(t, "-n", "pod", "link", "delete", "net1")
+	stage.IP(t, "-n", "pod", "link", "set", "lo", "up")
+	stage.IP(t, "-n", "pod", "address", "add", "192.0.2.7/24", "dev", "net1")
+	inPod := func(args ...string) *exec.Cmd {
+		return exec.CommandContext(t.Context(), "ip", append([]string{"netns", "exec", "pod", rdmatest.Build(t, ".")}, args...)...)
+	}
+	succeeds(t, inPod("doctor"), "192.0.2.7", "RDMA is ready")
+	if o := measures(t, inPod("-c", "10"), 10); o.Device != d.Name || o.Simulated {
+		t.Errorf("%+v", o)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
-func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS()) }
+func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.WithMLX5()) }
 
 // usualLimit is what an ordinary user may lock.
 const usualLimit = 8 << 20

@@ -1,5 +1,6 @@
 // Rxeguest runs a command as root in a throw-away guest with a real Soft-RoCE
-// device, or with Linux's mlx5 driver on a software card. It changes nothing on the host, and needs no root there.
+// device, or with Linux's mlx5 driver on a software card. It changes nothing on
+// the host, and needs no root there.
 package main
 
 import (

@@ -110,22 +110,29 @@ func TestNoCgo(t *testing.T) {
 	}
 }
 
-// Nothing may fall back to the simulated adapter, and it checks the provider
-// only as long as the two share no code.
-func TestSimulatedAdapterStandsApart(t *testing.T) {
-	const sim = "internal/emulator/sim"
+// Nothing may fall back to an emulator.
+func TestOnlyTestsAndCommandsReachTheEmulators(t *testing.T) {
 	packages := load(t)
 	for _, name := range slices.Concat(rows...) {
-		if name != "rdmatest" && name != "cmd/rpcping" && slices.Contains(packages[name].reaches(), sim) {
-			t.Errorf("%s reaches the simulated adapter", name)
+		for _, dependency := range packages[name].reaches() {
+			if strings.HasPrefix(dependency, "internal/emulator/") && !slices.Contains([]string{"rdmatest", "cmd/rpcping", "cmd/rxeguest"}, name) {
+				t.Errorf("%s reaches %s", name, dependency)
+			}
 		}
 	}
-	if len(packages[sim].reaches()) == 0 {
-		t.Fatal(sim, "is missing")
-	}
-	for _, dependency := range packages[sim].reaches() {
-		if rowOf(dependency) > 0 || strings.HasPrefix(dependency, "internal/provider") {
-			t.Errorf("the simulated adapter shares %s with the code that it checks", dependency)
+}
+
+// The adapter checks the provider only as long as the two share no code.
+func TestTheAdapterStandsApart(t *testing.T) {
+	packages := load(t)
+	for _, name := range []string{"internal/emulator/sim", "internal/emulator/card"} {
+		if !slices.Contains(packages[name].reaches(), "internal/emulator/connectx") {
+			t.Errorf("%s is not built on the one model of the adapter", name)
+		}
+		for _, dependency := range packages[name].reaches() {
+			if rowOf(dependency) > 0 || strings.HasPrefix(dependency, "internal/provider") {
+				t.Errorf("%s shares %s with the code that it checks", name, dependency)
+			}
 		}
 	}
 }

@@ -306,9 +306,10 @@ func (x PtysReg) SetEthProtoOper(v uint32)       { set(x, 0x120, 32, v) }
 
 type SetRoceAddressIn []byte
 
-func (SetRoceAddressIn) Size() int                     { return 48 }
-func (x SetRoceAddressIn) RoceAddressIndex() uint16    { return uint16(get(x, 0x40, 16)) }
-func (x SetRoceAddressIn) RoceAddress() RoceAddrLayout { return RoceAddrLayout(x[16:]) }
+func (SetRoceAddressIn) Size() int                      { return 48 }
+func (x SetRoceAddressIn) RoceAddressIndex() uint16     { return uint16(get(x, 0x40, 16)) }
+func (x SetRoceAddressIn) SetRoceAddressIndex(v uint16) { set(x, 0x40, 16, uint32(v)) }
+func (x SetRoceAddressIn) RoceAddress() RoceAddrLayout  { return RoceAddrLayout(x[16:]) }
 
 type RoceAddrLayout []byte
 
@@ -326,25 +327,40 @@ func (x CreateMkeyIn) KlmPasMtt() []byte       { return x[272:] }
 
 type Mkc []byte
 
-func (Mkc) Size() int                         { return 64 }
-func (x Mkc) Free() bool                      { return get(x, 0x1, 1) != 0 }
-func (x Mkc) AccessMode42() uint8             { return uint8(get(x, 0x3, 3)) }
-func (x Mkc) AccessMode10() uint8             { return uint8(get(x, 0x16, 2)) }
-func (x Mkc) UmrEn() bool                     { return get(x, 0x10, 1) != 0 }
-func (x Mkc) A() bool                         { return get(x, 0x11, 1) != 0 }
-func (x Mkc) Rw() bool                        { return get(x, 0x12, 1) != 0 }
-func (x Mkc) Rr() bool                        { return get(x, 0x13, 1) != 0 }
-func (x Mkc) Lw() bool                        { return get(x, 0x14, 1) != 0 }
-func (x Mkc) Lr() bool                        { return get(x, 0x15, 1) != 0 }
-func (x Mkc) Qpn() uint32                     { return get(x, 0x20, 24) }
-func (x Mkc) Mkey70() uint8                   { return uint8(get(x, 0x38, 8)) }
-func (x Mkc) Length64() bool                  { return get(x, 0x60, 1) != 0 }
-func (x Mkc) EnRinval() bool                  { return get(x, 0x67, 1) != 0 }
-func (x Mkc) Pd() uint32                      { return get(x, 0x68, 24) }
-func (x Mkc) StartAddr() uint64               { return get64(x, 0x80) }
-func (x Mkc) Len() uint64                     { return get64(x, 0xc0) }
-func (x Mkc) TranslationsOctwordSize() uint32 { return get(x, 0x1a0, 32) }
-func (x Mkc) LogPageSize() uint8              { return uint8(get(x, 0x1da, 6)) }
+func (Mkc) Size() int                             { return 64 }
+func (x Mkc) Free() bool                          { return get(x, 0x1, 1) != 0 }
+func (x Mkc) SetFree(v bool)                      { setFlag(x, 0x1, v) }
+func (x Mkc) AccessMode42() uint8                 { return uint8(get(x, 0x3, 3)) }
+func (x Mkc) AccessMode10() uint8                 { return uint8(get(x, 0x16, 2)) }
+func (x Mkc) SetAccessMode10(v uint8)             { set(x, 0x16, 2, uint32(v)) }
+func (x Mkc) UmrEn() bool                         { return get(x, 0x10, 1) != 0 }
+func (x Mkc) SetUmrEn(v bool)                     { setFlag(x, 0x10, v) }
+func (x Mkc) A() bool                             { return get(x, 0x11, 1) != 0 }
+func (x Mkc) SetA(v bool)                         { setFlag(x, 0x11, v) }
+func (x Mkc) Rw() bool                            { return get(x, 0x12, 1) != 0 }
+func (x Mkc) SetRw(v bool)                        { setFlag(x, 0x12, v) }
+func (x Mkc) Rr() bool                            { return get(x, 0x13, 1) != 0 }
+func (x Mkc) SetRr(v bool)                        { setFlag(x, 0x13, v) }
+func (x Mkc) Lw() bool                            { return get(x, 0x14, 1) != 0 }
+func (x Mkc) SetLw(v bool)                        { setFlag(x, 0x14, v) }
+func (x Mkc) Lr() bool                            { return get(x, 0x15, 1) != 0 }
+func (x Mkc) SetLr(v bool)                        { setFlag(x, 0x15, v) }
+func (x Mkc) Qpn() uint32                         { return get(x, 0x20, 24) }
+func (x Mkc) SetQpn(v uint32)                     { set(x, 0x20, 24, v) }
+func (x Mkc) Mkey70() uint8                       { return uint8(get(x, 0x38, 8)) }
+func (x Mkc) Length64() bool                      { return get(x, 0x60, 1) != 0 }
+func (x Mkc) EnRinval() bool                      { return get(x, 0x67, 1) != 0 }
+func (x Mkc) SetEnRinval(v bool)                  { setFlag(x, 0x67, v) }
+func (x Mkc) Pd() uint32                          { return get(x, 0x68, 24) }
+func (x Mkc) SetPd(v uint32)                      { set(x, 0x68, 24, v) }
+func (x Mkc) StartAddr() uint64                   { return get64(x, 0x80) }
+func (x Mkc) SetStartAddr(v uint64)               { set64(x, 0x80, v) }
+func (x Mkc) Len() uint64                         { return get64(x, 0xc0) }
+func (x Mkc) SetLen(v uint64)                     { set64(x, 0xc0, v) }
+func (x Mkc) TranslationsOctwordSize() uint32     { return get(x, 0x1a0, 32) }
+func (x Mkc) SetTranslationsOctwordSize(v uint32) { set(x, 0x1a0, 32, v) }
+func (x Mkc) LogPageSize() uint8                  { return uint8(get(x, 0x1da, 6)) }
+func (x Mkc) SetLogPageSize(v uint8)              { set(x, 0x1da, 6, uint32(v)) }
 
 type DestroyFlowTableIn []byte
 
@@ -365,12 +381,15 @@ func (x CreateEqIn) Pas() []byte          { return x[272:] }
 
 type Eqc []byte
 
-func (Eqc) Size() int            { return 64 }
-func (x Eqc) PageOffset() uint8  { return uint8(get(x, 0x54, 6)) }
-func (x Eqc) LogEqSize() uint8   { return uint8(get(x, 0x63, 5)) }
-func (x Eqc) UarPage() uint32    { return get(x, 0x68, 24) }
-func (x Eqc) Intr() uint16       { return uint16(get(x, 0xb4, 12)) }
-func (x Eqc) LogPageSize() uint8 { return uint8(get(x, 0xc3, 5)) }
+func (Eqc) Size() int              { return 64 }
+func (x Eqc) PageOffset() uint8    { return uint8(get(x, 0x54, 6)) }
+func (x Eqc) LogEqSize() uint8     { return uint8(get(x, 0x63, 5)) }
+func (x Eqc) SetLogEqSize(v uint8) { set(x, 0x63, 5, uint32(v)) }
+func (x Eqc) UarPage() uint32      { return get(x, 0x68, 24) }
+func (x Eqc) SetUarPage(v uint32)  { set(x, 0x68, 24, v) }
+func (x Eqc) Intr() uint16         { return uint16(get(x, 0xb4, 12)) }
+func (x Eqc) SetIntr(v uint16)     { set(x, 0xb4, 12, uint32(v)) }
+func (x Eqc) LogPageSize() uint8   { return uint8(get(x, 0xc3, 5)) }
 
 type CreateCqIn []byte
 
@@ -380,24 +399,30 @@ func (x CreateCqIn) Pas() []byte    { return x[272:] }
 
 type ModifyCqIn []byte
 
-func (ModifyCqIn) Size() int        { return 272 }
-func (x ModifyCqIn) OpMod() uint16  { return uint16(get(x, 0x30, 16)) }
-func (x ModifyCqIn) Cqn() uint32    { return get(x, 0x48, 24) }
-func (x ModifyCqIn) CqContext() Cqc { return Cqc(x[16:]) }
-func (x ModifyCqIn) Pas() []byte    { return x[272:] }
+func (ModifyCqIn) Size() int           { return 272 }
+func (x ModifyCqIn) OpMod() uint16     { return uint16(get(x, 0x30, 16)) }
+func (x ModifyCqIn) SetOpMod(v uint16) { set(x, 0x30, 16, uint32(v)) }
+func (x ModifyCqIn) Cqn() uint32       { return get(x, 0x48, 24) }
+func (x ModifyCqIn) SetCqn(v uint32)   { set(x, 0x48, 24, v) }
+func (x ModifyCqIn) CqContext() Cqc    { return Cqc(x[16:]) }
+func (x ModifyCqIn) Pas() []byte       { return x[272:] }
 
 type Cqc []byte
 
-func (Cqc) Size() int                  { return 64 }
-func (x Cqc) CqeSz() uint8             { return uint8(get(x, 0x8, 3)) }
-func (x Cqc) Oi() bool                 { return get(x, 0xe, 1) != 0 }
-func (x Cqc) CqeCompEn() bool          { return get(x, 0x11, 1) != 0 }
-func (x Cqc) PageOffset() uint8        { return uint8(get(x, 0x54, 6)) }
-func (x Cqc) LogCqSize() uint8         { return uint8(get(x, 0x63, 5)) }
-func (x Cqc) UarPage() uint32          { return get(x, 0x68, 24) }
-func (x Cqc) CEqnOrApuElement() uint32 { return get(x, 0xa0, 32) }
-func (x Cqc) LogPageSize() uint8       { return uint8(get(x, 0xc3, 5)) }
-func (x Cqc) DbrAddr() uint64          { return get64(x, 0x1c0) }
+func (Cqc) Size() int                      { return 64 }
+func (x Cqc) CqeSz() uint8                 { return uint8(get(x, 0x8, 3)) }
+func (x Cqc) Oi() bool                     { return get(x, 0xe, 1) != 0 }
+func (x Cqc) CqeCompEn() bool              { return get(x, 0x11, 1) != 0 }
+func (x Cqc) PageOffset() uint8            { return uint8(get(x, 0x54, 6)) }
+func (x Cqc) LogCqSize() uint8             { return uint8(get(x, 0x63, 5)) }
+func (x Cqc) SetLogCqSize(v uint8)         { set(x, 0x63, 5, uint32(v)) }
+func (x Cqc) UarPage() uint32              { return get(x, 0x68, 24) }
+func (x Cqc) SetUarPage(v uint32)          { set(x, 0x68, 24, v) }
+func (x Cqc) CEqnOrApuElement() uint32     { return get(x, 0xa0, 32) }
+func (x Cqc) SetCEqnOrApuElement(v uint32) { set(x, 0xa0, 32, v) }
+func (x Cqc) LogPageSize() uint8           { return uint8(get(x, 0xc3, 5)) }
+func (x Cqc) DbrAddr() uint64              { return get64(x, 0x1c0) }
+func (x Cqc) SetDbrAddr(v uint64)          { set64(x, 0x1c0, v) }
 
 type Wq []byte
 
@@ -408,7 +433,9 @@ func (x Wq) SetLwm(v uint16)        { set(x, 0x30, 16, uint32(v)) }
 func (x Wq) Pd() uint32             { return get(x, 0x48, 24) }
 func (x Wq) SetPd(v uint32)         { set(x, 0x48, 24, v) }
 func (x Wq) UarPage() uint32        { return get(x, 0x68, 24) }
+func (x Wq) SetUarPage(v uint32)    { set(x, 0x68, 24, v) }
 func (x Wq) DbrAddr() uint64        { return get64(x, 0x80) }
+func (x Wq) SetDbrAddr(v uint64)    { set64(x, 0x80, v) }
 func (x Wq) LogWqStride() uint8     { return uint8(get(x, 0x10c, 4)) }
 func (x Wq) SetLogWqStride(v uint8) { set(x, 0x10c, 4, uint32(v)) }
 func (x Wq) LogWqPgSz() uint8       { return uint8(get(x, 0x113, 5)) }
@@ -445,9 +472,10 @@ func (x CreateSqIn) Ctx() Sqc { return Sqc(x[32:]) }
 
 type Sqc []byte
 
-func (Sqc) Size() int     { return 240 }
-func (x Sqc) Cqn() uint32 { return get(x, 0x48, 24) }
-func (x Sqc) Wq() Wq      { return Wq(x[48:]) }
+func (Sqc) Size() int         { return 240 }
+func (x Sqc) Cqn() uint32     { return get(x, 0x48, 24) }
+func (x Sqc) SetCqn(v uint32) { set(x, 0x48, 24, v) }
+func (x Sqc) Wq() Wq          { return Wq(x[48:]) }
 
 type CreateQpIn []byte
 
@@ -459,6 +487,7 @@ type Rst2initQpIn []byte
 
 func (Rst2initQpIn) Size() int              { return 272 }
 func (x Rst2initQpIn) Qpn() uint32          { return get(x, 0x48, 24) }
+func (x Rst2initQpIn) SetQpn(v uint32)      { set(x, 0x48, 24, v) }
 func (x Rst2initQpIn) OptParamMask() uint32 { return get(x, 0x80, 32) }
 func (x Rst2initQpIn) Qpc() Qpc             { return Qpc(x[24:]) }
 
@@ -475,56 +504,69 @@ func (x AttachToMcgIn) MulticastGid() []byte { return x[16:32] }
 
 type Qpc []byte
 
-func (Qpc) Size() int                 { return 232 }
-func (x Qpc) St() uint8               { return uint8(get(x, 0x8, 8)) }
-func (x Qpc) NoSq() bool              { return get(x, 0x50, 1) != 0 }
-func (x Qpc) LogSqSize() uint8        { return uint8(get(x, 0x51, 4)) }
-func (x Qpc) LogRqSize() uint8        { return uint8(get(x, 0x49, 4)) }
-func (x Qpc) LogRqStride() uint8      { return uint8(get(x, 0x4d, 3)) }
-func (x Qpc) RqType() uint8           { return uint8(get(x, 0x565, 3)) }
-func (x Qpc) SrqnRmpnXrqn() uint32    { return get(x, 0x568, 24) }
-func (x Qpc) CqnSnd() uint32          { return get(x, 0x3e8, 24) }
-func (x Qpc) CqnRcv() uint32          { return get(x, 0x4e8, 24) }
-func (x Qpc) UarPage() uint32         { return get(x, 0x68, 24) }
-func (x Qpc) UserIndex() uint32       { return get(x, 0x88, 24) }
-func (x Qpc) LogPageSize() uint8      { return uint8(get(x, 0xa3, 5)) }
-func (x Qpc) PageOffset() uint8       { return uint8(get(x, 0x494, 6)) }
-func (x Qpc) DbrAddr() uint64         { return get64(x, 0x500) }
-func (x Qpc) CsReq() uint8            { return uint8(get(x, 0x630, 8)) }
-func (x Qpc) CsRes() uint8            { return uint8(get(x, 0x638, 8)) }
-func (x Qpc) WqSignature() bool       { return get(x, 0x20, 1) != 0 }
-func (x Qpc) SetState(v uint8)        { set(x, 0x0, 4, uint32(v)) }
-func (x Qpc) PmState() uint8          { return uint8(get(x, 0x13, 2)) }
-func (x Qpc) SetPmState(v uint8)      { set(x, 0x13, 2, uint32(v)) }
-func (x Qpc) Pd() uint32              { return get(x, 0x28, 24) }
-func (x Qpc) SetPd(v uint32)          { set(x, 0x28, 24, v) }
-func (x Qpc) Mtu() uint8              { return uint8(get(x, 0x40, 3)) }
-func (x Qpc) SetMtu(v uint8)          { set(x, 0x40, 3, uint32(v)) }
-func (x Qpc) RemoteQpn() uint32       { return get(x, 0xa8, 24) }
-func (x Qpc) SetRemoteQpn(v uint32)   { set(x, 0xa8, 24, v) }
-func (x Qpc) LogSraMax() uint8        { return uint8(get(x, 0x388, 3)) }
-func (x Qpc) SetLogSraMax(v uint8)    { set(x, 0x388, 3, uint32(v)) }
-func (x Qpc) LogRraMax() uint8        { return uint8(get(x, 0x488, 3)) }
-func (x Qpc) SetLogRraMax(v uint8)    { set(x, 0x488, 3, uint32(v)) }
-func (x Qpc) RetryCount() uint8       { return uint8(get(x, 0x38d, 3)) }
-func (x Qpc) SetRetryCount(v uint8)   { set(x, 0x38d, 3, uint32(v)) }
-func (x Qpc) RnrRetry() uint8         { return uint8(get(x, 0x390, 3)) }
-func (x Qpc) SetRnrRetry(v uint8)     { set(x, 0x390, 3, uint32(v)) }
-func (x Qpc) MinRnrNak() uint8        { return uint8(get(x, 0x4a3, 5)) }
-func (x Qpc) SetMinRnrNak(v uint8)    { set(x, 0x4a3, 5, uint32(v)) }
-func (x Qpc) NextSendPsn() uint32     { return get(x, 0x3c8, 24) }
-func (x Qpc) SetNextSendPsn(v uint32) { set(x, 0x3c8, 24, v) }
-func (x Qpc) NextRcvPsn() uint32      { return get(x, 0x4a8, 24) }
-func (x Qpc) SetNextRcvPsn(v uint32)  { set(x, 0x4a8, 24, v) }
-func (x Qpc) Rre() bool               { return get(x, 0x490, 1) != 0 }
-func (x Qpc) SetRre(v bool)           { setFlag(x, 0x490, v) }
-func (x Qpc) Rwe() bool               { return get(x, 0x491, 1) != 0 }
-func (x Qpc) SetRwe(v bool)           { setFlag(x, 0x491, v) }
-func (x Qpc) Rae() bool               { return get(x, 0x492, 1) != 0 }
-func (x Qpc) SetRae(v bool)           { setFlag(x, 0x492, v) }
-func (x Qpc) QKey() uint32            { return get(x, 0x540, 32) }
-func (x Qpc) SetQKey(v uint32)        { set(x, 0x540, 32, v) }
-func (x Qpc) PrimaryAddressPath() Ads { return Ads(x[24:]) }
+func (Qpc) Size() int                  { return 232 }
+func (x Qpc) St() uint8                { return uint8(get(x, 0x8, 8)) }
+func (x Qpc) SetSt(v uint8)            { set(x, 0x8, 8, uint32(v)) }
+func (x Qpc) NoSq() bool               { return get(x, 0x50, 1) != 0 }
+func (x Qpc) LogSqSize() uint8         { return uint8(get(x, 0x51, 4)) }
+func (x Qpc) SetLogSqSize(v uint8)     { set(x, 0x51, 4, uint32(v)) }
+func (x Qpc) LogRqSize() uint8         { return uint8(get(x, 0x49, 4)) }
+func (x Qpc) SetLogRqSize(v uint8)     { set(x, 0x49, 4, uint32(v)) }
+func (x Qpc) LogRqStride() uint8       { return uint8(get(x, 0x4d, 3)) }
+func (x Qpc) SetLogRqStride(v uint8)   { set(x, 0x4d, 3, uint32(v)) }
+func (x Qpc) RqType() uint8            { return uint8(get(x, 0x565, 3)) }
+func (x Qpc) SetRqType(v uint8)        { set(x, 0x565, 3, uint32(v)) }
+func (x Qpc) SrqnRmpnXrqn() uint32     { return get(x, 0x568, 24) }
+func (x Qpc) SetSrqnRmpnXrqn(v uint32) { set(x, 0x568, 24, v) }
+func (x Qpc) CqnSnd() uint32           { return get(x, 0x3e8, 24) }
+func (x Qpc) SetCqnSnd(v uint32)       { set(x, 0x3e8, 24, v) }
+func (x Qpc) CqnRcv() uint32           { return get(x, 0x4e8, 24) }
+func (x Qpc) SetCqnRcv(v uint32)       { set(x, 0x4e8, 24, v) }
+func (x Qpc) UarPage() uint32          { return get(x, 0x68, 24) }
+func (x Qpc) SetUarPage(v uint32)      { set(x, 0x68, 24, v) }
+func (x Qpc) UserIndex() uint32        { return get(x, 0x88, 24) }
+func (x Qpc) SetUserIndex(v uint32)    { set(x, 0x88, 24, v) }
+func (x Qpc) LogPageSize() uint8       { return uint8(get(x, 0xa3, 5)) }
+func (x Qpc) PageOffset() uint8        { return uint8(get(x, 0x494, 6)) }
+func (x Qpc) DbrAddr() uint64          { return get64(x, 0x500) }
+func (x Qpc) SetDbrAddr(v uint64)      { set64(x, 0x500, v) }
+func (x Qpc) CsReq() uint8             { return uint8(get(x, 0x630, 8)) }
+func (x Qpc) SetCsReq(v uint8)         { set(x, 0x630, 8, uint32(v)) }
+func (x Qpc) CsRes() uint8             { return uint8(get(x, 0x638, 8)) }
+func (x Qpc) SetCsRes(v uint8)         { set(x, 0x638, 8, uint32(v)) }
+func (x Qpc) WqSignature() bool        { return get(x, 0x20, 1) != 0 }
+func (x Qpc) SetState(v uint8)         { set(x, 0x0, 4, uint32(v)) }
+func (x Qpc) PmState() uint8           { return uint8(get(x, 0x13, 2)) }
+func (x Qpc) SetPmState(v uint8)       { set(x, 0x13, 2, uint32(v)) }
+func (x Qpc) Pd() uint32               { return get(x, 0x28, 24) }
+func (x Qpc) SetPd(v uint32)           { set(x, 0x28, 24, v) }
+func (x Qpc) Mtu() uint8               { return uint8(get(x, 0x40, 3)) }
+func (x Qpc) SetMtu(v uint8)           { set(x, 0x40, 3, uint32(v)) }
+func (x Qpc) RemoteQpn() uint32        { return get(x, 0xa8, 24) }
+func (x Qpc) SetRemoteQpn(v uint32)    { set(x, 0xa8, 24, v) }
+func (x Qpc) LogSraMax() uint8         { return uint8(get(x, 0x388, 3)) }
+func (x Qpc) SetLogSraMax(v uint8)     { set(x, 0x388, 3, uint32(v)) }
+func (x Qpc) LogRraMax() uint8         { return uint8(get(x, 0x488, 3)) }
+func (x Qpc) SetLogRraMax(v uint8)     { set(x, 0x488, 3, uint32(v)) }
+func (x Qpc) RetryCount() uint8        { return uint8(get(x, 0x38d, 3)) }
+func (x Qpc) SetRetryCount(v uint8)    { set(x, 0x38d, 3, uint32(v)) }
+func (x Qpc) RnrRetry() uint8          { return uint8(get(x, 0x390, 3)) }
+func (x Qpc) SetRnrRetry(v uint8)      { set(x, 0x390, 3, uint32(v)) }
+func (x Qpc) MinRnrNak() uint8         { return uint8(get(x, 0x4a3, 5)) }
+func (x Qpc) SetMinRnrNak(v uint8)     { set(x, 0x4a3, 5, uint32(v)) }
+func (x Qpc) NextSendPsn() uint32      { return get(x, 0x3c8, 24) }
+func (x Qpc) SetNextSendPsn(v uint32)  { set(x, 0x3c8, 24, v) }
+func (x Qpc) NextRcvPsn() uint32       { return get(x, 0x4a8, 24) }
+func (x Qpc) SetNextRcvPsn(v uint32)   { set(x, 0x4a8, 24, v) }
+func (x Qpc) Rre() bool                { return get(x, 0x490, 1) != 0 }
+func (x Qpc) SetRre(v bool)            { setFlag(x, 0x490, v) }
+func (x Qpc) Rwe() bool                { return get(x, 0x491, 1) != 0 }
+func (x Qpc) SetRwe(v bool)            { setFlag(x, 0x491, v) }
+func (x Qpc) Rae() bool                { return get(x, 0x492, 1) != 0 }
+func (x Qpc) SetRae(v bool)            { setFlag(x, 0x492, v) }
+func (x Qpc) QKey() uint32             { return get(x, 0x540, 32) }
+func (x Qpc) SetQKey(v uint32)         { set(x, 0x540, 32, v) }
+func (x Qpc) PrimaryAddressPath() Ads  { return Ads(x[24:]) }
 
 type Ads []byte
 

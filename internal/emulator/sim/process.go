@@ -48,7 +48,10 @@ func pinnable(wanted span, write bool) bool {
 	if heap := goHeap.Load(); heap != nil && heap.contains(wanted) {
 		return true
 	}
-	maps, _ := os.ReadFile("/proc/self/maps")
+	maps, err := os.ReadFile("/proc/self/maps")
+	if err != nil {
+		return true // a chroot with no /proc, or another system than Linux
+	}
 	for line := range strings.Lines(string(maps)) {
 		fields := strings.Fields(line)
 		area, rights, device := parseSpan(fields[0]), fields[1], fields[3]

@@ -160,17 +160,16 @@ func (q *QP) Destroy() {
 	q.placement.release()
 }
 
-// Attach makes a datagram queue pair a member of a multicast group.
+// Attach makes a datagram queue pair a member of a multicast group. Linux may
+// attach it twice, under two LIDs, and then detaches it twice.
 func (q *QP) Attach(group [16]byte) error {
 	switch {
 	case q.transport != Datagram:
 		return BadParameter
-	case slices.Contains(q.groups, group):
 	case len(q.groups) >= MaxGroupMembers:
 		return LimitExceeded
-	default:
-		q.groups = append(q.groups, group)
 	}
+	q.groups = append(q.groups, group)
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -125,13 +126,22 @@ func (p *process) stop() (err error) {
 func (p *process) died(ctx context.Context, when string) error {
 	p.kill()
 	console, _ := os.ReadFile(filepath.Join(p.dir, consoleFile))
-	err := fmt.Errorf("the guest stopped %s\n%s%s", when, p.stderr.Bytes(), lastLines(console))
+	err := fmt.Errorf("the guest stopped %s\n%s%s", when, p.stderr.Bytes(), excerpt(console))
 	return errors.Join(context.Cause(ctx), err)
 }
 
-func lastLines(log []byte) string {
+var faultLine = regexp.MustCompile(`(WARNING|BUG|Oops): `)
+
+// excerpt returns the part of a kernel's log around its first fault, or else its end.
+func excerpt(log []byte) string {
+	const length, before = 120, 10
 	lines := slices.Collect(strings.Lines(strings.ReplaceAll(string(log), "\r", "")))
-	return strings.Join(lines[max(0, len(lines)-120):], "")
+	start := len(lines) - length
+	if first := slices.IndexFunc(lines, faultLine.MatchString); first >= 0 {
+		start = min(start, first-before)
+	}
+	lines = lines[max(0, start):]
+	return strings.Join(lines[:min(len(lines), length)], "")
 }
 
 // snapshot boots the guest and saves it, waiting for its job, in m.dir.

@@ -86,7 +86,7 @@ func (p *process) attend(ctx context.Context, job Job) (int, error) {
 				_ = p.send(protocol.Notice{Request: message.Request, Answer: p.answer(ctx, message.Data, job.Shared)})
 			}()
 		case message.Kind == protocol.Fault && !onlyWarnsIn(job.Excused, string(message.Data)):
-			fault = fmt.Errorf("the guest's kernel reported a fault:\n%s", lastLines(message.Data))
+			fault = fmt.Errorf("the guest's kernel reported a fault:\n%s", excerpt(message.Data))
 		case message.Kind == protocol.Exit:
 			return message.Status, fault
 		}

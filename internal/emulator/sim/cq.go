@@ -82,7 +82,7 @@ func createCQ(c *command) (err error) {
 	case uintptr(len(c.out(abi.UVERBS_ATTR_UHW_OUT))) < sizeOf[uint32]():
 		return syscall.EFAULT
 	}
-	if queue.memory, err = ctx.pinQueue(driver.BufAddr, int(spec.Entries)*spec.Stride, driver.DbAddr); err != nil {
+	if queue.memory, err = ctx.pinQueue(driver.BufAddr, int(spec.Entries)*spec.Stride, driver.DbAddr, true); err != nil {
 		return err
 	}
 	spec.Ring, spec.Record = connectx.ContiguousRing(queue.memory.ring.bytes), queue.memory.record

@@ -53,9 +53,9 @@ func (k *Kernel) findNeighbour(source gid, path *connectx.Path) error {
 		}
 	}
 	switch _, err := k.route(destination); {
-	case destination.Unmap() == silentPeer || destination.Unmap().IsLoopback():
+	case destination.Unmap() == silentPeer:
 		return nil
-	case err != nil:
+	case err != nil && !destination.Is4In6(): // IPv4 takes what has no route for a neighbour
 		return err
 	}
 	return syscall.ETIMEDOUT
@@ -111,11 +111,14 @@ func (*ah) busy() bool      { return false }
 func (a *ah) free(*context) { a.pd.users-- }
 
 func createAH(c *command, request *abi.IbUverbsCreateAh, response *abi.IbUverbsCreateAhResp) error {
+	attr := request.Attr
+	if attr.PortNum != onlyPort {
+		return syscall.EINVAL
+	}
 	domain, err := lookUp[*pd](c.ctx, abi.UVERBS_OBJECT_PD, request.PdHandle)
 	if err != nil {
 		return err
 	}
-	attr := request.Attr
 	path, err := c.ctx.kernel.resolvePath(c.ctx.dev, &abi.IbUverbsQpDest{
 		Dgid: attr.Grh.Dgid, SgidIndex: attr.Grh.SgidIndex, Dlid: attr.Dlid, IsGlobal: attr.IsGlobal, PortNum: attr.PortNum,
 	}, true)

@@ -71,9 +71,10 @@ func createQP(c *command) error {
 	options := get[uint64](c, abi.UVERBS_ATTR_CREATE_QP_FLAGS)
 	capacity := get[abi.IbUverbsQpCap](c, abi.UVERBS_ATTR_CREATE_QP_CAP)
 	switch {
-	case ctx.dev.NoRoCE || transport > uint64(connectx.Datagram) || options&^abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL != 0 || driver.Flags&^driverFlags != 0:
+	case ctx.dev.NoRoCE:
 		return syscall.EOPNOTSUPP
-	case driver.Flags&abi.MLX5_QP_FLAG_UAR_PAGE_INDEX == 0 || capacity.MaxRecvWr > connectx.MaxQueueEntries,
+	case transport > uint64(connectx.Datagram) || options&^abi.IB_UVERBS_QP_CREATE_SQ_SIG_ALL != 0 || driver.Flags&^driverFlags != 0,
+		driver.Flags&abi.MLX5_QP_FLAG_UAR_PAGE_INDEX == 0 || capacity.MaxRecvWr > connectx.MaxQueueEntries,
 		driver.Uidx > mask24 || (driver.Uidx == noUserIndex) != (ctx.cqeVersion == 0):
 		return syscall.EINVAL
 	}
@@ -95,7 +96,9 @@ func createQP(c *command) error {
 		spec.SRQ, spec.UserIndex, q.parents = shared.hardware, shared.hardware.Number(), append(q.parents, &shared.users)
 		fallthrough
 	case capacity.MaxRecvWr == 0:
-		// The driver then puts the send queue first, whatever the request says.
+		if driver.RqWqeCount != 0 || driver.RqWqeShift != 0 {
+			return syscall.EINVAL
+		}
 		capacity.MaxRecvWr, capacity.MaxRecvSge = 0, 0
 	default:
 		spec.Receives, spec.ReceiveStride = int(driver.RqWqeCount), 1<<min(driver.RqWqeShift, 31)
@@ -119,7 +122,7 @@ func (q *qp) build(ctx *context, spec connectx.QPSpec, driver *abi.Mlx5IbCreateQ
 	if err != nil {
 		return errnoOf(err)
 	}
-	if q.memory, err = ctx.pinQueue(driver.BufAddr, size, driver.DbAddr); err != nil {
+	if q.memory, err = ctx.pinQueue(driver.BufAddr, size, driver.DbAddr, false); err != nil {
 		return err
 	}
 	spec.QueueMemory = q.memory.forAdapter()

@@ -23,13 +23,13 @@ func (m *queueMemory) forAdapter() connectx.QueueMemory {
 	return connectx.QueueMemory{Ring: connectx.ContiguousRing(m.ring.bytes), Record: m.record}
 }
 
-func (ctx *context) pinQueue(ringAddress uint64, size int, recordAddress uint64) (m queueMemory, err error) {
+func (ctx *context) pinQueue(ringAddress uint64, size int, recordAddress uint64, written bool) (m queueMemory, err error) {
 	k := ctx.kernel
 	if recordAddress%connectx.RecordSize != 0 {
 		return m, syscall.EINVAL
 	}
 	if size > 0 {
-		if m.ring, err = k.pin(ringAddress, uint64(size), true); err != nil {
+		if m.ring, err = k.pin(ringAddress, uint64(size), written); err != nil {
 			return m, err
 		}
 	}
@@ -49,7 +49,7 @@ func (ctx *context) pinRecordPage(address uint64) (*recordPage, error) {
 	start := address / pageSize * pageSize
 	page := ctx.recordPages[start]
 	if page == nil {
-		pin, err := ctx.kernel.pin(start, pageSize, true)
+		pin, err := ctx.kernel.pin(start, pageSize, false)
 		if err != nil {
 			return nil, err
 		}

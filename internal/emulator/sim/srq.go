@@ -61,7 +61,7 @@ func createSRQ(c *command) (err error) {
 		Entries: ceilPowerOfTwo(int(depth) + 1), Stride: ceilPowerOfTwo(int(max(s.sges, 1)+1) * segmentSize),
 		Domain: s.pd.num, Strict: true, Notify: s.events.notify,
 	}
-	if s.memory, err = c.ctx.pinQueue(driver.BufAddr, spec.Entries*spec.Stride, driver.DbAddr); err != nil {
+	if s.memory, err = c.ctx.pinQueue(driver.BufAddr, spec.Entries*spec.Stride, driver.DbAddr, false); err != nil {
 		return err
 	}
 	s.depth, spec.QueueMemory = uint32(spec.Entries-1), s.memory.forAdapter()

@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	calls     = flag.Int("calls", 6000, "how many calls the two walks make together")
+	calls     = flag.Int("calls", 10000, "how many calls the two walks make together")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first episode")
 )
 
@@ -124,7 +124,7 @@ var history = flag.Int("history", 10, "how many calls to show before one that di
 
 const success = "ok"
 
-var kinds = map[string]error{
+var errorKinds = map[string]error{
 	"closed": uverbs.ErrClosed, "busy": uverbs.ErrBusy, "unsupported": uverbs.ErrUnsupported, "argument": uverbs.ErrInvalidArgument,
 	"state": uverbs.ErrWrongState, "full": uverbs.ErrQueueFull, "request": uverbs.ErrInvalidRequest, "large": uverbs.ErrTooLarge,
 	"resources": uverbs.ErrNoResources, "overrun": uverbs.ErrOverrun, "removed": uverbs.ErrDeviceRemoved,
@@ -136,7 +136,7 @@ func describe(err error) string {
 		return success
 	}
 	var words []string
-	for word, kind := range kinds {
+	for word, kind := range errorKinds {
 		if errors.Is(err, kind) {
 			words = append(words, word)
 		}

@@ -125,14 +125,34 @@ func (w *verbsWalk) receiveOn(q *member[*queuePair]) {
 	w.record("QP.PostRecv", []any{q.name, w.lastID, text}, err)
 }
 
-func (w *verbsWalk) postSend() {
+var lastOpcode = map[uverbs.QPType]uverbs.Opcode{uverbs.RC: uverbs.OpLocalInvalidate, uverbs.UC: uverbs.OpWriteImm, uverbs.UD: uverbs.OpSendImm}
+
+func (w *verbsWalk) postAny() {
 	q := w.qps.pick(w.log, 2)
 	if q.object.state != uverbs.StateRTS && w.IntN(4) > 0 {
 		w.connectPair()
 		return
 	}
+	w.postSend(q, uverbs.Opcode(w.IntN(int(usually(w.log, lastOpcode[q.object.kind], uverbs.OpRecv))+1)))
+}
+
+// useWindow takes a new window through its life, which chance would seldom do.
+func (w *verbsWalk) useWindow() {
+	w.allocWindow()
+	owner := w.qps.pick(w.log, 2)
+	peer := cmp.Or(owner.object.peer, owner)
+	w.postSend(owner, uverbs.OpBind)
+	w.postSend(peer, oneOf(w.log, uverbs.OpWrite, uverbs.OpRead, uverbs.OpFetchAdd))
+	if w.IntN(2) == 0 {
+		w.postSend(peer, uverbs.OpSendInvalidate)
+	} else {
+		w.postSend(owner, uverbs.OpLocalInvalidate)
+	}
+}
+
+func (w *verbsWalk) postSend(q *member[*queuePair], op uverbs.Opcode) {
 	peer := cmp.Or(q.object.peer, q)
-	request, text := w.request(q.object.kind, peer.object.Num())
+	request, text := w.request(op, q.object.kind, peer.object.Num())
 	if usesReceive := request.Op <= uverbs.OpSendInvalidate || request.Op == uverbs.OpWriteImm; usesReceive && w.IntN(8) > 0 {
 		w.receiveOn(peer)
 	}
@@ -143,11 +163,10 @@ func (w *verbsWalk) postSend() {
 	w.observe()
 }
 
-func (w *verbsWalk) request(kind uverbs.QPType, peer uint32) (r uverbs.SendWR, text []any) {
-	last := map[uverbs.QPType]uverbs.Opcode{uverbs.RC: uverbs.OpLocalInvalidate, uverbs.UC: uverbs.OpWriteImm, uverbs.UD: uverbs.OpSendImm}[kind]
+func (w *verbsWalk) request(op uverbs.Opcode, kind uverbs.QPType, peer uint32) (r uverbs.SendWR, text []any) {
 	w.lastID++
 	r = uverbs.SendWR{
-		ID: w.lastID, Op: uverbs.Opcode(w.IntN(int(usually(w.log, last, uverbs.OpRecv)) + 1)), Imm: w.Uint32(), Operand: w.Uint64(),
+		ID: w.lastID, Op: op, Imm: w.Uint32(), Operand: w.Uint64(),
 		Flags: uverbs.Signaled | oneOf(w.log, 0, uverbs.Fence, uverbs.Solicited),
 	}
 	mw := w.windows.pick(w.log, 1)
@@ -178,7 +197,7 @@ func (w *verbsWalk) request(kind uverbs.QPType, peer uint32) (r uverbs.SendWR, t
 	if r.Op >= uverbs.OpWrite {
 		remote, name := w.span(r.Op != uverbs.OpRead, 0)
 		r.RemoteAddr, r.RKey, text = remote.Addr, remote.LKey, append(text, name)
-		if mw.object.region != nil && w.IntN(3) == 0 {
+		if mw.object.region != nil && w.IntN(2) == 0 {
 			r.RKey, text = key, append(text, "by the window")
 		}
 	}

@@ -55,9 +55,18 @@ func (p pool[T]) pick(l *log, latest int) *member[T] {
 	return oneOf(l, p...)
 }
 
-func (p pool[T]) close(l *log, call string) {
-	m := p.pick(l, len(p))
-	m.closed = l.record(call, m.name, m.object.Close()) || m.closed
+// objectKind is what the walk does with objects of every kind.
+type objectKind struct {
+	count func() int
+	make  func()
+	close func(latest int)
+}
+
+func kindOf[T io.Closer](l *log, name string, p *pool[T], create func()) objectKind {
+	return objectKind{count: func() int { return len(p.open()) }, make: create, close: func(latest int) {
+		m := p.pick(l, latest)
+		m.closed = l.record(name+".Close", m.name, m.object.Close()) || m.closed
+	}}
 }
 
 func walkVerbs(l *log) {
@@ -71,36 +80,25 @@ func walkVerbs(l *log) {
 		}
 	}()
 	w.prepareTraffic()
-	makers := []struct {
-		count func() int
-		make  func()
-	}{
-		{func() int { return len(w.pds.open()) }, w.allocPD}, {func() int { return len(w.cqs.open()) }, w.createCQ},
-		{func() int { return len(w.srqs.open()) }, w.createSRQ}, {func() int { return len(w.regions.open()) }, w.register},
-		{func() int { return len(w.windows.open()) }, w.allocWindow}, {func() int { return len(w.ahs.open()) }, w.createAH},
-		{func() int { return len(w.qps.open()) }, func() { w.createQP(w.qpType()) }},
+	kinds := []objectKind{
+		kindOf(l, "PD", &w.pds, w.allocPD), kindOf(l, "CQ", &w.cqs, w.createCQ), kindOf(l, "SRQ", &w.srqs, w.createSRQ),
+		kindOf(l, "MR", &w.regions, w.register), kindOf(l, "MW", &w.windows, w.allocWindow), kindOf(l, "AH", &w.ahs, w.createAH),
+		kindOf(l, "QP", &w.qps, func() { w.createQP(w.qpType()) }),
 	}
 	steps := slices.Concat(
 		[]func(){w.queryDevice, w.srqLimit, w.srqLimit, w.modify, w.modify, w.query, w.query, w.fail, w.arm, w.initAndConnect, w.register},
-		slices.Repeat([]func(){w.close, w.connectPair}, 3), slices.Repeat([]func(){w.postReceive}, 8), slices.Repeat([]func(){w.postSend}, 24))
-	for _, maker := range makers {
-		steps = append(steps, maker.make)
+		slices.Repeat([]func(){w.connectPair, w.useWindow, w.useWindow}, 3), slices.Repeat([]func(){w.postReceive}, 8), slices.Repeat([]func(){w.postAny}, 24))
+	for _, k := range kinds {
+		steps = append(steps, k.make, func() { k.close(episode) }, func() { k.make(); k.close(1) })
 	}
 	for len(l.entries) < episode {
-		for _, maker := range makers {
-			for maker.count() == 0 {
-				maker.make()
+		for _, k := range kinds {
+			for k.count() == 0 {
+				k.make()
 			}
 		}
 		oneOf(l, steps...)()
 	}
-}
-
-func (w *verbsWalk) close() {
-	oneOf(w.log,
-		func() { w.pds.close(w.log, "PD.Close") }, func() { w.cqs.close(w.log, "CQ.Close") }, func() { w.srqs.close(w.log, "SRQ.Close") },
-		func() { w.windows.close(w.log, "MW.Close") }, func() { w.ahs.close(w.log, "AH.Close") },
-		func() { w.regions.close(w.log, "MR.Close") }, func() { w.qps.close(w.log, "QP.Close") })()
 }
 
 func (w *verbsWalk) queryDevice() {

@@ -85,10 +85,12 @@ func (f *firmware) destroyQP(in header, _ answer) error {
 	})
 }
 
-func (f *firmware) queryQP(in header, out ifc.QueryQpOut) error {
+// queryQP gives as much as there is room for, since Linux 6.1 knows a shorter answer.
+func (f *firmware) queryQP(in header, out answer) error {
 	return f.withQP(in.Pd(), func(qp *connectx.QP) error {
-		context := qp.Context()
-		formatQPContext(out.Qpc(), &context)
+		context, whole := qp.Context(), ifc.New[ifc.QueryQpOut]()
+		formatQPContext(whole.Qpc(), &context)
+		copy(out, whole)
 		return nil
 	})
 }

@@ -29,8 +29,8 @@ func TestTsharkDecodesEachForm(t *testing.T) {
 		tsharkCapture(t)
 		return
 	}
-	if device := os.Getenv("VERBENA_DEVICE"); device != "" && !strings.EqualFold(device, "guest") {
-		t.Skipf("runs only with a guest, and VERBENA_DEVICE is %s", device)
+	if device := os.Getenv("VERBENA_DEVICE"); !slices.Contains([]string{"", "guest", "guest:rxe"}, strings.ToLower(device)) {
+		t.Skipf("runs only with a guest that has rxe, and VERBENA_DEVICE is %s", device)
 	}
 	dir := t.TempDir()
 	machine, err := guest.Prepare(t.Context(), guest.Settings(), os.Stderr)

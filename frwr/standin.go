@@ -9,8 +9,8 @@ import (
 )
 
 // standIn is exposed in place of memory that Linux will not pin: the shared
-// mapping of a file on disk that a peer is to write, or on rxe one that is
-// read-only. The zero value stands in for nothing.
+// mapping of a file on disk that a peer is to write, or on Linux 6.1 one that
+// is read-only. The zero value stands in for nothing.
 type standIn struct {
 	memory []byte
 	// original is set if what the peer wrote must be copied back.

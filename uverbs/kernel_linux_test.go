@@ -1,6 +1,7 @@
 package uverbs_test
 
 import (
+	"bytes"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -58,8 +59,9 @@ func mappedMemory(r *rig) {
 	readOnly := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	r.refused(errorOf(pd.Register(readOnly, uverbs.LocalWrite)), unix.EFAULT, "read-only")
 	r.refused(errorOf(pd.Register(readOnly, uverbs.WindowBind)), unix.EFAULT, "read-only")
-	// rxe in Linux 6.1 pins everything for writing.
-	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); err != nil && r.device.Driver() == "rxe" {
+	// Linux 6.1 pins everything for writing.
+	release := must(os.ReadFile("/proc/sys/kernel/osrelease"))
+	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); !r.on.Simulated && bytes.HasPrefix(release, []byte("6.1.")) {
 		r.refused(err, unix.EFAULT, "read-only")
 	} else {
 		r.ok(err)

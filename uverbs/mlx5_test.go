@@ -35,10 +35,15 @@ func TestTheKeyOfAClosedRegionIsGivenOutAgain(t *testing.T) {
 	onConnectX(t, func(r *rig) {
 		peer, owner := r.pair(uverbs.QPConfig{})
 		page := owner.memory[:8]
-		first := must(owner.pd.Register(page, remote))
-		stale := uverbs.SendWR{Op: uverbs.OpWrite, SGEs: peer.span(0, 8), RemoteAddr: first.Addr(), RKey: first.RKey()}
-		r.ok(first.Close())
-		r.equal("the next key", must(owner.pd.Register(page, remote)).RKey(), stale.RKey)
+		mr := must(owner.pd.Register(page, remote))
+		stale := uverbs.SendWR{Op: uverbs.OpWrite, SGEs: peer.span(0, 8), RemoteAddr: mr.Addr(), RKey: mr.RKey()}
+		// Linux 6.12 gives it to the very next. Linux 6.1 first goes through the values of its low byte.
+		for tries := 0; tries == 0 || mr.RKey() != stale.RKey; tries++ {
+			if r.ok(mr.Close()); tries > 256 {
+				r.Fatal("no later region had the key")
+			}
+			mr = must(owner.pd.Register(page, remote))
+		}
 		peer.run(stale, uverbs.OpWrite)
 		r.same(page, peer.memory[:8])
 	})

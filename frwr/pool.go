@@ -87,6 +87,9 @@ func (p *Pool) takeIdle() (*Region, error) {
 		bucket := p.bucket(r.windowKey)
 		r.sameHash, *bucket = *bucket, r
 	}
+	if r.lost != nil {
+		r.lost = nil
+	}
 	if p.firstIdle, r.nextIdle = r.nextIdle, nil; p.firstIdle == nil {
 		p.lastIdle = nil
 	}
@@ -125,7 +128,7 @@ func (p *Pool) check(r *Region) error {
 // Revoke ends a region's key, once the peer has finished with it. If it reports
 // true, the key is dead and the buffer is the caller's again. Otherwise an
 // invalidation goes out with the next [Pool.Post], and [Pool.Complete] returns
-// the region when it has run. After an error, close the pool.
+// the region when it has run. After any error but [ErrNotCopiedBack], close the pool.
 //
 // If the peer may still end the key itself, as after a timeout, use
 // [Pool.Destroy]: ending a key twice breaks the queue pair.
@@ -145,14 +148,16 @@ func (p *Pool) Revoke(r *Region) (revoked bool, err error) {
 	case binding:
 		p.unstage(r)
 	}
-	err = p.recycle(r)
-	return err == nil, err
+	if err := p.recycle(r); err != nil {
+		return false, err
+	}
+	return true, r.lost
 }
 
 // Destroy ends a region's key through the kernel, in whatever state it is. When
 // it returns nil, the key is dead. A peer that then uses the key breaks the
 // queue pair, and reaches no later buffer. With Windows, the pool fails its
-// queue pair after 4,096 such keys. After an error, close the pool.
+// queue pair after 4,096 such keys. Its errors are those of Revoke.
 func (p *Pool) Destroy(r *Region) error {
 	if err := p.check(r); err != nil {
 		return err
@@ -169,7 +174,10 @@ func (p *Pool) Destroy(r *Region) error {
 	if err := p.destroy(r); err != nil {
 		return err
 	}
-	return p.recycle(r)
+	if err := p.recycle(r); err != nil {
+		return err
+	}
+	return r.lost
 }
 
 func (p *Pool) destroy(r *Region) error {
@@ -202,7 +210,10 @@ func (p *Pool) Close() error {
 	_ = p.qp.Fail()
 	errs := []error{p.destroyed.close()}
 	for _, r := range p.regions {
-		errs = append(errs, p.destroy(r))
+		exposed := r.mr != nil
+		if errs = append(errs, p.destroy(r)); exposed {
+			errs = append(errs, r.lost)
+		}
 	}
 	return errors.Join(errs...)
 }

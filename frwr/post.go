@@ -68,8 +68,9 @@ func (p *Pool) Post(sends []uverbs.SendWR) (int, error) {
 //     the peer named. Revoke then reports true at once. There is none if
 //     [Pool.Destroy] has come between the message and its completion.
 //
-// An error means that the queue pair has failed, or that the peer ended a key
-// that was not its to end. Close the pool then.
+// [ErrNotCopiedBack] comes with its region. Any other error means that the queue
+// pair has failed, or that the peer ended a key that was not its to end. Close
+// the pool then.
 func (p *Pool) Complete(c *uverbs.Completion) (*Region, error) {
 	switch {
 	case c.Status != uverbs.Success:
@@ -84,7 +85,7 @@ func (p *Pool) Complete(c *uverbs.Completion) (*Region, error) {
 			if err := p.recycle(r); err != nil {
 				return nil, p.fail(err)
 			}
-			return r, nil
+			return r, r.lost
 		}
 	case c.Flags&uverbs.WithInvalidate != 0:
 		r := *p.bucket(c.Imm)

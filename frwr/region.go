@@ -27,8 +27,8 @@ type Buffer struct {
 	Access uverbs.Access
 }
 
-// Region is one exposed [Buffer]. It belongs to its [Pool], and means nothing
-// once the pool has reported it revoked.
+// Region is one exposed [Buffer]. It belongs to its [Pool]. Once the pool has
+// reported it revoked, only [Region.Err] means anything.
 type Region struct {
 	// Tag is the caller's own, to find its operation from a completion.
 	Tag any
@@ -48,6 +48,7 @@ type Region struct {
 	hold    Hold       // of arena memory
 	mr      *uverbs.MR // of any other
 	standIn standIn
+	lost    error // why the stand-in was not copied back
 	charge  int64
 }
 
@@ -57,6 +58,16 @@ func (r *Region) Key() uint32 { return r.bind.NewKey }
 // Addr returns the address at which the peer finds the buffer's first byte. It
 // need not be the buffer's own.
 func (r *Region) Addr() uint64 { return r.bind.Range.Addr }
+
+// Err tells whether what the peer wrote has reached a buffer that had to be
+// copied. If not, it matches [ErrNotCopiedBack]. Ask when the region has been
+// revoked or its pool closed, and before the next Expose.
+func (r *Region) Err() error {
+	if r.standIn.original != nil {
+		return ErrNotCopiedBack
+	}
+	return r.lost
+}
 
 // A key is a window's index, then one byte that changes with each bind.
 const keyByteBits = 8
@@ -74,5 +85,6 @@ func (r *Region) unpin() error {
 	}
 	r.mr = nil
 	r.pool.domain.budget.release(exposures, r.charge)
-	return r.standIn.end()
+	r.lost = r.standIn.end()
+	return nil
 }

@@ -54,6 +54,8 @@ const Nobody = 65534
 // lockedMemory bytes. It is killed if it outlives the test. The limit is
 // inherited from this process, which keeps it until the test ends or calls
 // Command again, so start each command before making one with another limit.
+// On the software card the command starts through prlimit instead, which Path
+// and Args then show.
 func Command(t testing.TB, lockedMemory int64, name string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), name, args...)

@@ -1,6 +1,8 @@
 package rpcrdma
 
 import (
+	"errors"
+
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -36,8 +38,9 @@ type chunks struct {
 	offers        []offer // reads, writes, then the reply if hasReply
 	reads, writes []offer
 	hasReply      bool
-	lent          bool // some of it is the caller's own memory
-	keys          int  // those not dead yet
+	lent          bool  // some of it is the caller's own memory
+	keys          int   // those not dead yet
+	lost          error // why a result did not reach the caller's buffer
 
 	placed    []int // bytes that the server put in each of writes
 	longReply int   // and in the reply
@@ -55,7 +58,7 @@ func (k *chunks) free(scratch *frwr.Arena) {
 		o := &k.offers[i]
 		o.memory, o.original, o.region, o.scratch, o.segment = nil, nil, nil, false, wire.Segment{}
 	}
-	k.offers = k.offers[:0]
+	k.offers, k.lost = k.offers[:0], nil
 	k.lent, k.keys, k.placed, k.longReply = false, 0, k.placed[:0], 0
 }
 
@@ -88,6 +91,9 @@ func (k *chunks) checkReply(h *wire.Header) (placed []int, err error) {
 // collect reads what the server wrote into the client's own buffers. It runs
 // only when their keys are dead (RFC 8166, section 4.4.1).
 func (k *chunks) collect(call *oncrpc.Call, xid uint32) error {
+	if k.lost != nil {
+		return k.lost
+	}
 	for i, n := range k.placed {
 		if o := &k.writes[i]; o.scratch {
 			copy(o.original, o.memory[:n])
@@ -139,6 +145,9 @@ func (c *conn) expose(r *request) error {
 }
 
 func (c *conn) keyDied(r *request, o *offer, how EventKind) {
+	if err := o.region.Err(); err != nil {
+		r.chunks.lost = err
+	}
 	o.region = nil
 	r.chunks.keys--
 	c.note(how, r.xid, o.segment.Key, 0, nil)
@@ -154,7 +163,7 @@ func (c *conn) revoke(r *request, ended *frwr.Region) {
 			continue
 		}
 		switch dead, err := c.pool.Revoke(o.region); {
-		case err != nil:
+		case err != nil && !dead:
 			c.fail(err)
 		case dead && o.region == ended:
 			c.keyDied(r, o, RemoteInvalidated)
@@ -185,7 +194,7 @@ func (c *conn) revoked(r *request, region *frwr.Region) {
 func (c *conn) destroyKeys(r *request) error {
 	for i := range r.chunks.offers {
 		if o := &r.chunks.offers[i]; o.region != nil {
-			if err := c.pool.Destroy(o.region); err != nil {
+			if err := c.pool.Destroy(o.region); err != nil && !errors.Is(err, frwr.ErrNotCopiedBack) {
 				return err
 			}
 			c.keyDied(r, o, Revoked)

@@ -174,7 +174,7 @@ func (c *conn) complete(completion *uverbs.Completion) {
 // keyEnded returns the region whose key a completion ended, if any.
 func (c *conn) keyEnded(completion *uverbs.Completion) *frwr.Region {
 	region, err := c.pool.Complete(completion)
-	if err != nil && completion.Status == uverbs.Success {
+	if err != nil && region == nil && completion.Status == uverbs.Success {
 		c.fail(err)
 	}
 	return region
@@ -201,8 +201,8 @@ func (c *conn) teardown(releaseDomain func() error) {
 		c.err = context.Cause(c.cm.Context())
 	}
 	c.mu.Unlock()
-	// If this fails, closing the queue pair stops it too.
-	_ = c.cm.Disconnect()
+	_ = c.cm.Disconnect() // the peer also learns of the end when cm is closed
+	c.stopQP()
 	c.mu.Lock()
 	c.drain()
 

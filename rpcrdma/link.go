@@ -1,12 +1,14 @@
 package rpcrdma
 
 import (
+	"context"
 	"errors"
 	"io"
 	"math/bits"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/backoff"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -132,6 +134,17 @@ func (l *link) flush() error {
 		return err
 	}
 	return nil
+}
+
+// stopQP returns only once the queue pair can reach no memory. Firmware may
+// refuse for a while, and until then no buffer can go back to its owner.
+func (l *link) stopQP() {
+	var pause backoff.Backoff
+	for pause.Wait(context.Background()) == nil {
+		if err := l.qp.Fail(); err == nil || errors.Is(err, uverbs.ErrDeviceRemoved) || errors.Is(err, uverbs.ErrClosed) {
+			return
+		}
+	}
 }
 
 // closeLink frees the queues and ends every key. The order is what rxe demands.

@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -46,4 +48,51 @@ func TestBulkGoesFromOneMappedFileToAnother(t *testing.T) {
 			}
 		}
 	})
+}
+
+// unpinnable returns memory that no kernel pins for writing, since its last page is read-only.
+func unpinnable(t *testing.T, size int) []byte {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	check(t, err)
+	t.Cleanup(func() { check(t, unix.Munmap(memory)) })
+	check(t, unix.Mprotect(memory[size-os.Getpagesize():], unix.PROT_READ))
+	return memory
+}
+
+func TestACopiedBufferGetsOnlyWhatTheServerWroteOrFailsAlone(t *testing.T) {
+	const size = 512 << 10
+	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
+		for _, strategy := range []frwr.Strategy{frwr.Windows, frwr.PerCall} {
+			p := newProgram(t)
+			client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{Strategy: strategy})
+			check(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0).Call)) // for more credits
+			roomy, tight := newMirrorCall(heap, 1, 0, size, 0).gated(), newMirrorCall(heap, 2, 0, size, 0)
+			roomy.Buffers[0], tight.Buffers[0] = unpinnable(t, 2*size), unpinnable(t, size)
+			ended := start(testContext(t), client, &roomy.Call)
+			receive(t, p.entered)
+			copy(roomy.Buffers[0][size:], "from another writer")
+
+			wantError(t, client.Call(testContext(t), &tight.Call), frwr.ErrNotCopiedBack, unix.EFAULT)
+			p.open()
+			check(t, receive(t, ended))
+			if !bytes.HasPrefix(roomy.Buffers[0], append(roomy.items[0], "from another writer"...)) {
+				t.Errorf("%v: the buffer does not hold the result, and then what the other writer put there", strategy)
+			}
+			equal(t, "the number of connections", client.Stats().Connections, 1)
+		}
+	})
+}
+
+func TestAResultIsNotReportedWhileItsCopyCannotBeClosed(t *testing.T) {
+	kernel, d := simtest.Use(t, nil)
+	p := newProgram(t)
+	client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{Strategy: frwr.PerCall})
+	call := newMirrorCall(heap, 1, 0, 512<<10, 0).gated()
+	call.Buffers[0] = unpinnable(t, 1<<20)
+	ended := start(testContext(t), client, &call.Call)
+	receive(t, p.entered)
+	kernel.OnSyscall(refusing(sim.DestroyMR))
+	p.open()
+	wantError(t, receive(t, ended), frwr.ErrNotCopiedBack)
+	kernel.OnSyscall(nil)
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"weak"
 
@@ -84,4 +87,43 @@ func TestAServerKeepsNoBulkItemOfAReplyThatItRefused(t *testing.T) {
 		runtime.GC()
 		return item.Value() == nil
 	})
+}
+
+// refusing is firmware that lives on, and fails some commands.
+func refusing(calls ...sim.Syscall) func(sim.Syscall) error {
+	return func(call sim.Syscall) error {
+		if slices.Contains(calls, call) {
+			return syscall.EIO
+		}
+		return nil
+	}
+}
+
+func TestABufferStaysWithTheCallWhileFirmwareWillNotEndItsKey(t *testing.T) {
+	for _, strategy := range []frwr.Strategy{frwr.Windows, frwr.PerCall} {
+		t.Run(strategy.String(), func(t *testing.T) {
+			kernel, d := simtest.Use(t, nil)
+			p := newProgram(t)
+			client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{Strategy: strategy})
+			ctx, cancel := context.WithCancel(testContext(t))
+			call := newMirrorCall(heap, 1, 0, 1<<20, 0).gated()
+			ended := start(ctx, client, &call.Call)
+			receive(t, p.entered)
+
+			var tries atomic.Int32
+			refuse := refusing(sim.ModifyQP, sim.DestroyQP, sim.DestroyMW, sim.DestroyMR, sim.CMDisconnect)
+			kernel.OnSyscall(func(made sim.Syscall) error {
+				if made == sim.ModifyQP {
+					tries.Add(1)
+				}
+				return refuse(made)
+			})
+			cancel()
+			eventually(t, "the client has tried several times", func() bool { return tries.Load() > 6 || len(ended) > 0 })
+			equal(t, "whether the call came back early", len(ended) > 0, false)
+			kernel.OnSyscall(nil)
+			wantError(t, receive(t, ended), context.Canceled)
+			equal(t, "whether the buffer is exposed", kernel.Exposed(call.Buffers[0]), false)
+		})
+	}
 }

@@ -88,6 +88,7 @@ func (qp *QP) explain(attr *QPAttr, mask QPAttrMask, refusal error) error {
 	if mask&AttrState != 0 {
 		m.to = attr.State
 	}
+	port, _ := qp.device.queryPort(max(present.Port, 1))
 	switch fault, bare := m.check(qp.config.Type, mask), refusal == syscall.EINVAL; {
 	case fault != nil:
 		return fault
@@ -98,9 +99,9 @@ func (qp *QP) explain(attr *QPAttr, mask QPAttrMask, refusal error) error {
 		return fmt.Errorf("%w: Linux's %s driver has no move to %v; stop posting, and wait for the last completion", ErrUnsupported, qp.device.info.Driver, m.to)
 	case mask&AttrCurrentState != 0 && attr.CurrentState != present.State:
 		return fmt.Errorf("%w: it is in %v, and CurrentState says %v", ErrWrongState, present.State, attr.CurrentState)
-	case mask&AttrAltPath != 0:
+	case mask&AttrAltPath != 0 && port.LinkLayer == Ethernet:
 		return fmt.Errorf("%w: only InfiniBand has alternate paths (%w)", ErrUnsupported, refusal)
-	case mask&AttrPKeyIndex != 0 && attr.PKeyIndex != 0:
+	case mask&AttrPKeyIndex != 0 && attr.PKeyIndex >= max(port.PKeyTableLen, 1):
 		return fmt.Errorf("%w: the port has no partition at PKeyIndex %d (%w)", ErrInvalidArgument, attr.PKeyIndex, refusal)
 	}
 	return refusal

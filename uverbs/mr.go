@@ -33,8 +33,8 @@ type MR struct {
 //
 // Every page that buf touches counts towards the limit on locked memory, once
 // for each registration. Linux pins for writing with any right but RemoteRead,
-// and then refuses read-only memory and the shared mapping of a file on disk.
-// Linux 6.1 refuses a read-only shared mapping with any rights.
+// and then refuses read-only memory. Linux 6.12 also refuses the shared mapping
+// of a file on disk then, and 6.1 a read-only shared mapping with any rights.
 //
 // A key is no secret and no promise: mlx5 gives the key of a closed region to
 // the next one. A peer that kept the old key reaches the new region, if that

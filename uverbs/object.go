@@ -253,7 +253,7 @@ func (o *object) survive(refusal error) error {
 	o.closing = false
 	o.device.mu.Unlock()
 	// Only the device knows where windows are bound. These are rxe's answers.
-	if o.kind == kindQP && errors.Is(refusal, syscall.EBUSY) || o.kind == kindMR && errors.Is(refusal, syscall.EINVAL) {
+	if o.device.isSoftware() && (o.kind == kindQP && errors.Is(refusal, syscall.EBUSY) || o.kind == kindMR && errors.Is(refusal, syscall.EINVAL)) {
 		return errUnderWindows
 	}
 	return refusal

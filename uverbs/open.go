@@ -89,17 +89,19 @@ const (
 	noGID fitness = iota
 	portsDown
 	linkLocal
+	// routable has an address in this network namespace.
 	routable
 )
 
 func (d *Device) fitness() fitness {
 	entries, _ := d.queryGIDs(0)
+	addrs, _ := d.portAddrs(entries)
 	switch {
 	case len(entries) == 0:
 		return noGID
 	case !d.info.Active:
 		return portsDown
-	case slices.ContainsFunc(entries, func(e GIDEntry) bool { return e.Type == GIDInfiniBand || !e.Addr.IsLinkLocalUnicast() }):
+	case slices.ContainsFunc(addrs, func(a PortAddr) bool { return !a.Addr.IsLinkLocalUnicast() }):
 		return routable
 	}
 	return linkLocal

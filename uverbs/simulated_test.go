@@ -57,8 +57,8 @@ func TestOtherSystemsAreToldOfLinux(t *testing.T) {
 }
 
 func TestOpenPrefersADeviceThatCanConnect(t *testing.T) {
-	shapes := []sim.DeviceConfig{{Name: "uplink", NoRoCE: true}, {Name: "down"}, {Name: "bare", NoAddresses: true}, {Name: "good"}, {Name: "later"}}
-	for count, want := range []string{"uplink", "down", "bare", "good", "good"} {
+	shapes := []sim.DeviceConfig{{Name: "uplink", NoRoCE: true}, {Name: "down"}, {Name: "bare", NoAddresses: true}, {Name: "no_ipoib", InfiniBand: true, NoAddresses: true}, {Name: "good"}, {Name: "later"}}
+	for count, want := range []string{"uplink", "down", "bare", "bare", "good", "good"} {
 		t.Run(want, func(t *testing.T) {
 			if kernel, _ := simtest.Use(t, adapters(shapes[:count+1]...)); count > 0 {
 				kernel.SetLink("down", false)

@@ -93,7 +93,8 @@ func (d *Device) LimitLockedMemory(t testing.TB, bytes int64) {
 // Counts is the work that one queue pair has caused across the bus. On
 // hardware, these decide the speed.
 type Counts struct {
-	// Doorbells counts every ring, and BlueFlameBursts those that brought their entry along.
+	// Doorbells counts every ring, and BlueFlameBursts those that brought their entry
+	// along. The simulated adapter misses a ring that races with another on one register.
 	Doorbells, BlueFlameBursts uint64
 	// The adapter fetches send entries in blocks of 64 bytes, unless a burst brought them.
 	SendEntryBytes, ReceiveEntryBytes uint64

@@ -56,13 +56,15 @@ func onConnectX(t *testing.T, test func(*testing.T, *rdmatest.Device)) {
 	t.Run("mlx5", func(t *testing.T) { test(t, rdmatest.MLX5(t)) })
 }
 
-func TestCountsShowWhatABatchCosts(t *testing.T) {
+func TestCountsShowWhatPostsCost(t *testing.T) {
 	onConnectX(t, func(t *testing.T, d *rdmatest.Device) {
 		l := newLoop(t, d)
 		l.write(5)
+		l.write(1)
+		l.write(1)
 		number := l.qp.Num()
 		check(t, l.qp.Close())
-		want := rdmatest.Counts{Doorbells: 1, SendEntryBytes: 5 * 64, DataBytes: 5000, Completions: 1}
+		want := rdmatest.Counts{Doorbells: 3, BlueFlameBursts: 2, SendEntryBytes: 5 * 64, DataBytes: 7000, Completions: 3}
 		if got := d.Counts(t)[number]; got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}

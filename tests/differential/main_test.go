@@ -47,9 +47,14 @@ func compare(t *testing.T, walk func(*log)) {
 		simulated, driver := newLog(t, seed), newLog(t, seed)
 		onSimulator(t, func() { walk(simulated) })
 		walk(driver)
+		// The ends differ from any call, so neither log can be the longer one unnoticed.
+		simulated.entries, driver.entries = append(simulated.entries, entry{}), append(driver.entries, entry{})
 		for i, want := range driver.entries {
-			if i >= len(simulated.entries) || simulated.entries[i] != want {
-				t.Errorf("-seed %d, call %d, after:\n%s\ndriver:    %v\nsimulator: %v", seed, i, driver.text(i), want, simulated.entries[min(i, len(simulated.entries)-1)])
+			if got := simulated.entries[i]; got != want {
+				t.Errorf("-seed %d, call %d, after:\n%s\ndriver:    %v\nsimulator: %v", seed, i, driver.text(i), want, got)
+				break
+			}
+			if want == (entry{}) {
 				break
 			}
 			if outcomes[want.call] == nil {

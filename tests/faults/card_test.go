@@ -67,7 +67,7 @@ func TestAdapterIsRemoved(t *testing.T) {
 	mishap{begin: (*rdmatest.Device).Remove, end: (*rdmatest.Device).Restore, cause: uverbs.ErrDeviceRemoved}.onBothAdapters(t)
 }
 
-func TestCardFallsOffTheBus(t *testing.T) {
+func TestCardDies(t *testing.T) {
 	mishap{
 		begin: func(_ *rdmatest.Device, t testing.TB) { stage.KillCard(t) },
 		end:   func(_ *rdmatest.Device, t testing.TB) { stage.ReviveCard(t) },

@@ -28,7 +28,7 @@ var capabilities = map[uint16][]byte{0: generalCaps(), 1: ethernetCaps(), 3: ato
 
 // queryCapabilities gives the same answer for the present and the greatest.
 func (*firmware) queryCapabilities(in header, out answer) error {
-	copy(out[messageHead:], capabilities[in.OpMod()>>1])
+	copy(out[messageHead:], capabilities[in.modifier()>>1])
 	return nil
 }
 
@@ -85,7 +85,7 @@ func describeQueues(c ifc.CmdHcaCap) {
 func describeKeys(c ifc.CmdHcaCap) {
 	c.SetLogMaxMkey(log2(connectx.MaxKeys))
 	c.SetLogMaxMrwSz(64)
-	c.SetLogMaxKlmListSize(16)
+	c.SetLogMaxKlmListSize(log2(connectx.MaxKeysInList))
 	c.SetUmrExtendedTranslationOffset(true)
 	c.SetImaicl(true) // memory windows
 }

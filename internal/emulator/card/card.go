@@ -62,8 +62,8 @@ func (c *Card) SetLink(up bool) {
 	c.firmware.setLink(up)
 }
 
-// SetDead kills the card, which then forgets everything and reads as all ones,
-// or makes it ready for a driver again.
+// SetDead kills the card, which then forgets everything, and whose BAR reads as
+// all ones. Or it makes it ready for a driver again.
 func (c *Card) SetDead(dead bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -71,6 +71,9 @@ func (c *Card) SetDead(dead bool) {
 		c.firmware.reset()
 	}
 }
+
+// Halt makes the card drop its work, so that Serve soon notices a closed socket.
+func (c *Card) Halt() { c.fabric.Halt() }
 
 // readBAR fills data from an offset in the BAR.
 func (c *Card) readBAR(offset int, data []byte) {

@@ -32,21 +32,24 @@ func TestBadCommandsGetTheirStatus(t *testing.T) {
 		in     []byte
 		want   connectx.Status
 	}{
-		"unknown opcode":            {0xfff, naming(0), connectx.BadOpcode},
-		"cut short":                 {ifc.OpCreateQp, naming(0), connectx.BadInputLength},
-		"too few pages":             {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetLogCqSize(7) }), connectx.BadInputLength},
-		"too many entries":          {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetLogCqSize(23) }), connectx.BadParameter},
-		"ring in no memory":         {ifc.OpCreateCq, d.cqCommand(1 << 40), connectx.BadParameter},
-		"ring off its page":         {ifc.OpCreateCq, d.cqCommand(page + 64), connectx.BadParameter},
-		"record in no memory":       {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetDbrAddr(ramStart + ramSize - 4) }), connectx.BadParameter},
-		"record off its word":       {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetDbrAddr(page + 1) }), connectx.BadParameter},
-		"no such event queue":       {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetCEqnOrApuElement(d.eq + 1) }), connectx.BadResource},
-		"no such doorbells":         {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetUarPage(d.uar + 1) }), connectx.BadResource},
-		"no such CQ":                {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetCqnRcv(p.number) }), connectx.BadResource},
-		"absent transport":          {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetSt(3) }), connectx.BadParameter},
-		"wide receives":             {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetLogRqStride(7) }), connectx.BadParameter},
-		"no such domain":            {ifc.OpCreateMkey, key(func(c ifc.Mkc) { c.SetPd(d.domain + 1) }), connectx.BadResource},
-		"endless list":              {ifc.OpCreateMkey, key(func(c ifc.Mkc) { c.SetTranslationsOctwordSize(1 << 31) }), connectx.LimitExceeded},
+		"unknown opcode":      {0xfff, naming(0), connectx.BadOpcode},
+		"cut short":           {ifc.OpCreateQp, naming(0), connectx.BadInputLength},
+		"too few pages":       {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetLogCqSize(7) }), connectx.BadInputLength},
+		"too many entries":    {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetLogCqSize(23) }), connectx.BadParameter},
+		"ring in no memory":   {ifc.OpCreateCq, d.cqCommand(1 << 40), connectx.BadParameter},
+		"ring off its page":   {ifc.OpCreateCq, d.cqCommand(page + 64), connectx.BadParameter},
+		"record in no memory": {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetDbrAddr(ramStart + ramSize - 4) }), connectx.BadParameter},
+		"record off its word": {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetDbrAddr(page + 1) }), connectx.BadParameter},
+		"no such event queue": {ifc.OpCreateCq, cq(func(c ifc.Cqc) { c.SetCEqnOrApuElement(d.eq + 1) }), connectx.BadResource},
+		"no such doorbells":   {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetUarPage(d.uar + 1) }), connectx.BadResource},
+		"no such CQ":          {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetCqnRcv(p.number) }), connectx.BadResource},
+		"absent transport":    {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetSt(3) }), connectx.BadParameter},
+		"wide receives":       {ifc.OpCreateQp, qp(func(c ifc.Qpc) { c.SetLogRqStride(7) }), connectx.BadParameter},
+		"no such domain":      {ifc.OpCreateMkey, key(func(c ifc.Mkc) { c.SetPd(d.domain + 1) }), connectx.BadResource},
+		"endless list":        {ifc.OpCreateMkey, key(func(c ifc.Mkc) { c.SetTranslationsOctwordSize(1 << 31) }), connectx.LimitExceeded},
+		"too many keys in a list": {
+			ifc.OpCreateMkey, key(func(c ifc.Mkc) { c.SetAccessMode10(2); c.SetTranslationsOctwordSize(connectx.MaxKeysInList + 1) }), connectx.BadParameter,
+		},
 		"no such key":               {ifc.OpDestroyMkey, naming(5), connectx.BadResource},
 		"CQ in use":                 {ifc.OpDestroyCq, naming(d.cq), connectx.InUse},
 		"move from the wrong state": {ifc.OpInit2rtrQp, p.moveCommand(), connectx.BadQPState},
@@ -124,5 +127,44 @@ func TestADeadCardReadsAsOnesAndForgets(t *testing.T) {
 	d.card.SetDead(false)
 	if status, _ := d.try(ifc.OpDestroyCq, naming(d.cq)); status != connectx.BadResource {
 		t.Errorf("destroying an old CQ: %v", status)
+	}
+}
+
+func TestObjectsShareOneBudgetOfTheHostsMemory(t *testing.T) {
+	d := newDriver(t)
+	large := d.keyCommand(connectx.ByPages)
+	large.MemoryKeyMkeyEntry().SetTranslationsOctwordSize((1<<30 - 1<<20) / 16)
+	key, page := d.make(ifc.OpCreateMkey, large), d.page()
+	var status connectx.Status
+	for made := 0; status == 0 && made < 2000; made++ {
+		status, _ = d.try(ifc.OpCreateCq, d.cqCommand(page))
+	}
+	if status != connectx.LimitExceeded {
+		t.Errorf("the last queue's status is %v", status)
+	}
+	d.make(ifc.OpDestroyMkey, naming(key))
+	d.make(ifc.OpCreateCq, d.cqCommand(page))
+}
+
+func TestEventsWaitForRoom(t *testing.T) {
+	d := newDriver(t)
+	const entries = 1 << logQueue
+	for i := range entries + 1 {
+		d.card.SetLink(i%2 == 1)
+	}
+	lap := func() byte { return d.load(d.eqRing, eqeSize)[eqeSize-1] }
+	before := lap()
+	d.write(int(d.uar)*pageSize+uarUpdateEQ, be.AppendUint32(nil, d.eq<<24|entries))
+	if before != 0 || lap() != 1 {
+		t.Errorf("the first entry was of lap %d before it was read, and of lap %d after", before, lap())
+	}
+}
+
+func TestAHaltedCardDoesNoMoreWork(t *testing.T) {
+	d := newDriver(t)
+	p := d.loop(reliable, libmlx5, nil)
+	d.card.Halt()
+	if p.post(p.entry(opWrite, 0, d.remote(d.region, 100), d.data(0, 7))); len(d.syndromes()) > 0 {
+		t.Error("the Write completed")
 	}
 }

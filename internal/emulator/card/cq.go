@@ -34,7 +34,7 @@ func (f *firmware) createCQ(in ifc.CreateCqIn, out answer) error {
 		Notify: func(event connectx.Event) { f.events.ofCQ(event, cq.Number(), eq) },
 	})
 	if err == nil {
-		out.SetPd(cq.Number())
+		out.setNumber(cq.Number())
 	}
 	return err
 }
@@ -57,7 +57,7 @@ func (f *firmware) modifyCQ(in ifc.ModifyCqIn, _ answer) error {
 }
 
 func (f *firmware) destroyCQ(in header, _ answer) error {
-	if cq := f.adapter.CQ(in.Pd()); cq != nil {
+	if cq := f.adapter.CQ(in.number()); cq != nil {
 		return cq.Destroy()
 	}
 	return connectx.BadResource

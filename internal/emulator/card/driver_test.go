@@ -32,7 +32,7 @@ type driver struct {
 	history [][]byte
 
 	uar, domain, eq, cq, srq uint32
-	cqRing, srqRing          uint64
+	eqRing, cqRing, srqRing  uint64
 	polled                   int
 	// region opens the page at buffer by its list of pages, and window is free.
 	buffer         uint64
@@ -48,6 +48,7 @@ func newDriver(t testing.TB) *driver {
 	t.Cleanup(d.unplug)
 	d.write(commandAddress, be.AppendUint64(nil, commandPage))
 	d.access(proxyConfigWrite, le.AppendUint32(le.AppendUint32(le.AppendUint32(nil, configMSIX), msixEnabled), 4))
+	d.write(msixTable, le.AppendUint64(nil, interruptAddress))
 	d.write(msixTable+msixControl, make([]byte, 4))
 
 	d.uar, d.domain = d.make(ifc.OpAllocUar, ifc.New[header]()), d.make(ifc.OpAllocPd, ifc.New[header]())
@@ -134,7 +135,7 @@ func (d *driver) try(opcode ifc.Opcode, in []byte) (connectx.Status, uint32) {
 	if how != delivered {
 		d.Fatalf("command %#x was not delivered: %d", opcode, how)
 	}
-	return connectx.Status(out[0]), out.Pd()
+	return connectx.Status(out[0]), ifc.AllocPdOut(out).Pd()
 }
 
 func (d *driver) make(opcode ifc.Opcode, in []byte) uint32 {
@@ -148,16 +149,17 @@ func (d *driver) make(opcode ifc.Opcode, in []byte) uint32 {
 
 // naming is a command that has only the number of an object.
 func naming(number uint32) header {
-	in := ifc.New[header]()
+	in := ifc.New[ifc.DeallocPdIn]()
 	in.SetPd(number)
-	return in
+	return header(in)
 }
 
 // withPage is a command whose list has one page.
 func withPage[T ifc.Layout](page uint64) T { return be.AppendUint64(ifc.New[T](), page) }
 
 func (d *driver) makeQueues() {
-	eq := withPage[ifc.CreateEqIn](d.page())
+	d.eqRing = d.page()
+	eq := withPage[ifc.CreateEqIn](d.eqRing)
 	eq.EqContextEntry().SetLogEqSize(logQueue)
 	eq.EqContextEntry().SetUarPage(d.uar)
 	be.PutUint64(eq.EventBitmask(), ^uint64(1<<eventCommand))

@@ -25,6 +25,7 @@ const (
 	eventCommand connectx.Event = 0x0a
 
 	logMaxEQEntries = 22
+	maxBacklog      = 1 << 16
 )
 
 // eventQueue is a ring of events with an interrupt.
@@ -34,7 +35,11 @@ type eventQueue struct {
 	vector   int
 	wanted   uint64 // a bit for each kind of event, but for completions
 	produced uint32
+	consumed uint32
 	armed    bool
+	// backlog waits for room. A card's events come one by one, but here a whole
+	// burst may come before the driver runs.
+	backlog [][eqeSize]byte
 }
 
 // eventQueues is how the firmware tells the driver of things.
@@ -59,14 +64,14 @@ func (f *firmware) createEQ(in ifc.CreateEqIn, out answer) (err error) {
 	number, err := f.newNumber(kindEQ)
 	if err == nil {
 		f.events.queues[number] = q
-		out.SetPd(number)
+		out.setNumber(number)
 	}
 	return err
 }
 
 func (f *firmware) destroyEQ(in header, _ answer) error {
-	delete(f.events.queues, in.Pd())
-	return f.freeNumber(kindEQ, in.Pd())
+	delete(f.events.queues, in.number())
+	return f.freeNumber(kindEQ, in.number())
 }
 
 func (e *eventQueues) queueFor(event connectx.Event) *eventQueue {
@@ -78,32 +83,42 @@ func (e *eventQueues) queueFor(event connectx.Event) *eventQueue {
 	return nil
 }
 
-// post writes an entry to a queue, which may be nil.
+// post gives an entry to a queue, which may be nil.
 func (e *eventQueues) post(q *eventQueue, event connectx.Event, entry *[eqeSize]byte) {
-	if q == nil {
-		return
+	if entry[eqeType] = byte(event); q != nil && len(q.backlog) < maxBacklog {
+		q.backlog = append(q.backlog, *entry)
+		e.flush(q)
 	}
-	if entry[eqeType] = byte(event); q.produced&q.entries != 0 {
-		entry[eqeSize-1] = 1
+}
+
+// update takes a doorbell: a queue's number, and how many entries the driver has read.
+func (e *eventQueues) update(word uint32, arm bool) {
+	if q := e.queues[word>>24]; q != nil {
+		q.consumed, q.armed = word, q.armed || arm
+		e.flush(q)
 	}
-	slot := q.ring.From(int(q.produced&(q.entries-1)) * eqeSize)
-	copy(slot, entry[:eqeLast])
-	atomic.StoreUint32((*uint32)(unsafe.Pointer(&slot[eqeLast])), le.Uint32(entry[eqeLast:]))
-	if q.produced++; q.armed {
+}
+
+func (e *eventQueues) flush(q *eventQueue) {
+	for ; len(q.backlog) > 0 && q.unread() < q.entries; q.backlog = q.backlog[1:] {
+		q.write(&q.backlog[0])
+	}
+	if q.armed && q.unread() > 0 {
 		q.armed = false
 		e.interrupt(q.vector)
 	}
 }
 
-// arm takes a doorbell: a queue's number, and how many entries the driver has read.
-func (e *eventQueues) arm(word uint32) {
-	q := e.queues[word>>24]
-	if q == nil {
-		return
+func (q *eventQueue) unread() uint32 { return (q.produced - q.consumed) & mask24 }
+
+func (q *eventQueue) write(entry *[eqeSize]byte) {
+	if q.produced&q.entries != 0 {
+		entry[eqeSize-1] = 1
 	}
-	if q.armed = (q.produced-word)&mask24 == 0; !q.armed {
-		e.interrupt(q.vector)
-	}
+	slot := q.ring.From(int(q.produced&(q.entries-1)) * eqeSize)
+	copy(slot, entry[:eqeLast])
+	atomic.StoreUint32((*uint32)(unsafe.Pointer(&slot[eqeLast])), le.Uint32(entry[eqeLast:]))
+	q.produced++
 }
 
 func (e *eventQueues) commandEnded(slot int) {

@@ -37,11 +37,20 @@ func (f *firmware) reset() {
 }
 
 // header and answer are how every command and its answer begin. Most have the
-// number of their object where these have a domain's.
+// number of their object where those for a protection domain have it.
 type (
-	header = ifc.DeallocPdIn
-	answer = ifc.AllocPdOut
+	header []byte
+	answer []byte
 )
+
+func (header) Size() int            { return ifc.DeallocPdIn(nil).Size() }
+func (h header) opcode() ifc.Opcode { return ifc.Opcode(ifc.DeallocPdIn(h).Opcode()) }
+func (h header) modifier() uint16   { return ifc.DeallocPdIn(h).OpMod() }
+func (h header) number() uint32     { return ifc.DeallocPdIn(h).Pd() }
+
+func (answer) Size() int                          { return ifc.AllocPdOut(nil).Size() }
+func (a answer) setStatus(status connectx.Status) { ifc.AllocPdOut(a).SetStatus(uint8(status)) }
+func (a answer) setNumber(number uint32)          { ifc.AllocPdOut(a).SetPd(number) }
 
 // command gets at least a header, and room for an answer. Its error is a connectx.Status.
 type command func(f *firmware, in, out []byte) error
@@ -64,12 +73,12 @@ func accept(*firmware, []byte, []byte) error { return nil }
 
 func (f *firmware) execute(in, out []byte) {
 	var err error = connectx.BadOpcode
-	if run := commands[ifc.Opcode(header(in).Opcode())]; run != nil {
+	if run := commands[header(in).opcode()]; run != nil {
 		err = run(f, in, out)
 	}
 	if status, refused := errors.AsType[connectx.Status](err); refused {
 		clear(out)
-		answer(out).SetStatus(uint8(status))
+		answer(out).setStatus(status)
 	}
 }
 
@@ -108,15 +117,15 @@ var commands = map[ifc.Opcode]command{
 	ifc.OpAttachToMcg: changeGroup((*connectx.QP).Attach), ifc.OpDetachFromMcg: changeGroup((*connectx.QP).Detach),
 
 	// Of these objects the card keeps only the number.
-	ifc.OpAllocPd: allocate(kindDomain), ifc.OpDeallocPd: release(kindDomain, header.Pd),
-	ifc.OpAllocQCounter: allocate(kindCounter), ifc.OpDeallocQCounter: release(kindCounter, header.Pd),
-	ifc.OpAllocXrcd: allocate(kindXRCDomain), ifc.OpDeallocXrcd: release(kindXRCDomain, header.Pd),
-	ifc.OpCreateXrcSrq: allocate(kindXRCQueue), ifc.OpDestroyXrcSrq: release(kindXRCQueue, header.Pd),
-	ifc.OpAllocTransportDomain: allocate(kindTransport), ifc.OpDeallocTransportDomain: release(kindTransport, header.Pd),
-	ifc.OpCreateRq: allocate(kindRQ), ifc.OpModifyRq: exists(kindRQ, header.Pd), ifc.OpDestroyRq: release(kindRQ, header.Pd),
-	ifc.OpCreateRqt: allocate(kindRQT), ifc.OpModifyRqt: exists(kindRQT, header.Pd), ifc.OpDestroyRqt: release(kindRQT, header.Pd),
-	ifc.OpCreateTir: allocate(kindTIR), ifc.OpModifyTir: exists(kindTIR, header.Pd), ifc.OpDestroyTir: release(kindTIR, header.Pd),
-	ifc.OpCreateTis: allocate(kindTIS), ifc.OpModifyTis: exists(kindTIS, header.Pd), ifc.OpDestroyTis: release(kindTIS, header.Pd),
+	ifc.OpAllocPd: allocate(kindDomain), ifc.OpDeallocPd: release(kindDomain, header.number),
+	ifc.OpAllocQCounter: allocate(kindCounter), ifc.OpDeallocQCounter: release(kindCounter, header.number),
+	ifc.OpAllocXrcd: allocate(kindXRCDomain), ifc.OpDeallocXrcd: release(kindXRCDomain, header.number),
+	ifc.OpCreateXrcSrq: allocate(kindXRCQueue), ifc.OpDestroyXrcSrq: release(kindXRCQueue, header.number),
+	ifc.OpAllocTransportDomain: allocate(kindTransport), ifc.OpDeallocTransportDomain: release(kindTransport, header.number),
+	ifc.OpCreateRq: allocate(kindRQ), ifc.OpModifyRq: exists(kindRQ, header.number), ifc.OpDestroyRq: release(kindRQ, header.number),
+	ifc.OpCreateRqt: allocate(kindRQT), ifc.OpModifyRqt: exists(kindRQT, header.number), ifc.OpDestroyRqt: release(kindRQT, header.number),
+	ifc.OpCreateTir: allocate(kindTIR), ifc.OpModifyTir: exists(kindTIR, header.number), ifc.OpDestroyTir: release(kindTIR, header.number),
+	ifc.OpCreateTis: allocate(kindTIS), ifc.OpModifyTis: exists(kindTIS, header.number), ifc.OpDestroyTis: release(kindTIS, header.number),
 	ifc.OpCreateFlowGroup: allocate(kindFlowGroup), ifc.OpDestroyFlowGroup: release(kindFlowGroup, ifc.DestroyFlowGroupIn.GroupId),
 	ifc.OpCreateFlowTable: allocate(kindFlowTable), ifc.OpDestroyFlowTable: release(kindFlowTable, ifc.DestroyFlowTableIn.TableId),
 	ifc.OpModifyFlowTable: inFlowTable, ifc.OpSetFlowTableEntry: inFlowTable, ifc.OpDeleteFlowTableEntry: inFlowTable,

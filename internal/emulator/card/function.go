@@ -34,6 +34,9 @@ const (
 	msixData      = 8
 	msixControl   = 12
 	msixMasked    = 1
+
+	// interruptAddress starts the megabyte in which x86 takes interrupts.
+	interruptAddress = 0xfee0_0000
 )
 
 // function is the card's PCI side: plain PCI with one BAR, MSI-X and no interrupt pin.
@@ -109,8 +112,10 @@ func (f *function) deliver() {
 	}
 	for vector, pending := range f.pending {
 		if entry := f.table[vector*msixEntrySize:]; pending && entry[msixControl]&msixMasked == 0 {
-			f.pending[vector] = false
-			f.signal(le.Uint64(entry), le.Uint32(entry[msixData:]))
+			// A write to any other address could come back to the card.
+			if f.pending[vector] = false; le.Uint64(entry)>>20 == interruptAddress>>20 {
+				f.signal(le.Uint64(entry), le.Uint32(entry[msixData:]))
+			}
 		}
 	}
 }

@@ -74,7 +74,7 @@ func (b *badDriver) step() {
 	case 2:
 		numbers := []uint32{p.number, b.cq, b.srq, b.eq, b.uar, b.domain, b.region >> 8, b.window >> 8}
 		in := append(naming(numbers[b.choose(len(numbers))]), make([]byte, b.choose(1024))...)
-		in.SetOpcode(uint16(opcodes[b.choose(len(opcodes))]))
+		be.PutUint16(in, uint16(opcodes[b.choose(len(opcodes))]))
 		b.run(b.slot(in, b.choose(1024)))
 	case 3:
 		b.run(b.spoil(b.slot(b.history[b.choose(len(b.history))], pageSize)))

@@ -13,13 +13,13 @@ func (f *firmware) createKey(in ifc.CreateMkeyIn, out answer) error {
 	}
 	key, err := f.adapter.CreateKey(connectx.ParseKeyContext(context), int(context.TranslationsOctwordSize())*octword, in.KlmPasMtt())
 	if err == nil {
-		out.SetPd(key.Index())
+		out.setNumber(key.Index())
 	}
 	return err
 }
 
 func (f *firmware) destroyKey(in header, _ answer) error {
-	key := f.adapter.Key(in.Pd())
+	key := f.adapter.Key(in.number())
 	if key == nil {
 		return connectx.BadResource
 	}

@@ -84,7 +84,7 @@ func (f *firmware) freeNumber(k kind, number uint32) error {
 func allocate(k kind) command {
 	return sized(func(f *firmware, _ header, out answer) error {
 		number, err := f.newNumber(k)
-		out.SetPd(number)
+		out.setNumber(number)
 		return err
 	})
 }

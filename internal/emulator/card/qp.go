@@ -41,7 +41,7 @@ func (f *firmware) createQP(in ifc.CreateQpIn, out answer) error {
 	if qp, err = f.adapter.CreateQP(spec); err != nil {
 		return err
 	}
-	out.SetPd(qp.Number())
+	out.setNumber(qp.Number())
 	return nil
 }
 
@@ -79,7 +79,7 @@ func (f *firmware) withQP(number uint32, act func(*connectx.QP) error) error {
 }
 
 func (f *firmware) destroyQP(in header, _ answer) error {
-	return f.withQP(in.Pd(), func(qp *connectx.QP) error {
+	return f.withQP(in.number(), func(qp *connectx.QP) error {
 		qp.Destroy()
 		return nil
 	})
@@ -87,7 +87,7 @@ func (f *firmware) destroyQP(in header, _ answer) error {
 
 // queryQP gives as much as there is room for, since Linux 6.1 knows a shorter answer.
 func (f *firmware) queryQP(in header, out answer) error {
-	return f.withQP(in.Pd(), func(qp *connectx.QP) error {
+	return f.withQP(in.number(), func(qp *connectx.QP) error {
 		context, whole := qp.Context(), ifc.New[ifc.QueryQpOut]()
 		formatQPContext(whole.Qpc(), &context)
 		copy(out, whole)
@@ -109,7 +109,7 @@ func moveQP(move connectx.Move) command {
 // stopQP is for the two that bring none.
 func stopQP(move connectx.Move) command {
 	return sized(func(f *firmware, in header, _ answer) error {
-		return f.withQP(in.Pd(), func(qp *connectx.QP) error { return qp.Modify(move, 0, nil) })
+		return f.withQP(in.number(), func(qp *connectx.QP) error { return qp.Modify(move, 0, nil) })
 	})
 }
 

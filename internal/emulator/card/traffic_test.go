@@ -92,10 +92,11 @@ func (p *pair) bind() []byte {
 }
 
 func (p *pair) addressVector() []byte {
-	vector := make([]byte, 32)
+	vector := make([]byte, 48)
 	be.PutUint32(vector, qkey)
 	be.PutUint32(vector[8:], 1<<31|p.number)
-	return append(vector, portGID[:]...)
+	copy(vector[32:], portGID[:])
+	return vector
 }
 
 func (p *pair) post(entry []byte) {

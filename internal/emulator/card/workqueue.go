@@ -42,7 +42,7 @@ func (f *firmware) createSRQ(in ifc.CreateRmpIn, out answer) error {
 		return err
 	}
 	f.srqShapes[srq.Number()] = srqShape{wq.Pd(), wq.LogWqSz(), wq.LogWqStride()}
-	out.SetPd(srq.Number())
+	out.setNumber(srq.Number())
 	return nil
 }
 
@@ -57,11 +57,11 @@ func (f *firmware) modifySRQ(in ifc.ModifyRmpIn, _ answer) error {
 
 func (f *firmware) querySRQ(in header, out ifc.QueryRmpOut) error {
 	const ready = 1
-	srq := f.adapter.SRQ(in.Pd())
+	srq := f.adapter.SRQ(in.number())
 	if srq == nil {
 		return connectx.BadResource
 	}
-	wq, shape := out.RmpContext().Wq(), f.srqShapes[in.Pd()]
+	wq, shape := out.RmpContext().Wq(), f.srqShapes[in.number()]
 	out.RmpContext().SetState(ready)
 	wq.SetLwm(srq.Limit())
 	wq.SetPd(shape.domain)
@@ -71,14 +71,14 @@ func (f *firmware) querySRQ(in header, out ifc.QueryRmpOut) error {
 }
 
 func (f *firmware) destroySRQ(in header, _ answer) error {
-	srq := f.adapter.SRQ(in.Pd())
+	srq := f.adapter.SRQ(in.number())
 	if srq == nil {
 		return connectx.BadResource
 	}
 	if err := srq.Destroy(); err != nil {
 		return err
 	}
-	delete(f.srqShapes, in.Pd())
+	delete(f.srqShapes, in.number())
 	return nil
 }
 
@@ -88,7 +88,7 @@ func (f *firmware) createSendQueue(in ifc.CreateSqIn, out answer) error {
 	wq, cq := in.Ctx().Wq(), f.adapter.CQ(in.Ctx().Cqn())
 	spec := connectx.QPSpec{
 		Transport: connectx.Ethernet, SendBlocks: 1 << wq.LogWqSz(), SendCQ: cq, ReceiveCQ: cq, UAR: f.uars[wq.UarPage()],
-		Notify: func(connectx.Event) {},
+		UserIndex: in.Ctx().UserIndex(), Notify: func(connectx.Event) {},
 	}
 	size, err := spec.RingSize()
 	if err != nil {
@@ -100,23 +100,23 @@ func (f *firmware) createSendQueue(in ifc.CreateSqIn, out answer) error {
 	queue, err := f.adapter.CreateQP(spec)
 	if err == nil {
 		f.sendQueues[queue.Number()] = true
-		out.SetPd(queue.Number())
+		out.setNumber(queue.Number())
 	}
 	return err
 }
 
 func (f *firmware) modifySendQueue(in header, _ answer) error {
-	if !f.sendQueues[in.Pd()] {
+	if !f.sendQueues[in.number()] {
 		return connectx.BadResource
 	}
 	return nil
 }
 
 func (f *firmware) destroySendQueue(in header, _ answer) error {
-	if !f.sendQueues[in.Pd()] {
+	if !f.sendQueues[in.number()] {
 		return connectx.BadResource
 	}
-	delete(f.sendQueues, in.Pd())
-	f.adapter.QP(in.Pd()).Destroy()
+	delete(f.sendQueues, in.number())
+	f.adapter.QP(in.number()).Destroy()
 	return nil
 }

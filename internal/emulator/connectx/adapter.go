@@ -26,6 +26,7 @@ type Adapter struct {
 	down   bool
 	gids   []GID // by index
 	keys   keyTable
+	budget budget
 	// recordLines counts the doorbell records in each cache line.
 	recordLines map[uintptr]int
 }
@@ -39,7 +40,9 @@ type GID struct {
 
 // AddAdapter joins an adapter to the fabric, with its link up.
 func (f *Fabric) AddAdapter(spec AdapterSpec) *Adapter {
-	return &Adapter{spec: spec, fabric: f, keys: keyTable{memory: spec.Memory}, recordLines: map[uintptr]int{}}
+	a := &Adapter{spec: spec, fabric: f, recordLines: map[uintptr]int{}}
+	a.keys = keyTable{memory: spec.Memory, budget: &a.budget}
+	return a
 }
 
 func (a *Adapter) infiniBand() bool { return a.spec.LID != 0 }
@@ -113,7 +116,7 @@ func (a *Adapter) SRQ(number uint32) *SRQ {
 
 // Reset drops every object and address, as firmware does when it starts again.
 func (a *Adapter) Reset() {
-	a.gids, a.keys = nil, keyTable{memory: a.spec.Memory}
+	a.gids, a.keys = nil, keyTable{memory: a.spec.Memory, budget: &a.budget}
 	for _, q := range slices.Clone(a.fabric.ordered) {
 		if q.adapter == a {
 			q.windows = 0
@@ -131,4 +134,5 @@ func (a *Adapter) Reset() {
 			_ = s.Destroy()
 		}
 	}
+	a.budget = budget{}
 }

@@ -68,7 +68,7 @@ func (a *Adapter) CreateCQ(spec CQSpec) (*CQ, error) {
 		return nil, BadParameter
 	case spec.UAR == nil:
 		return nil, BadResource
-	case len(a.fabric.cqs) >= MaxCQs:
+	case len(a.fabric.cqs) >= MaxCQs || !a.budget.affords(spec.Ring.cost()):
 		return nil, LimitExceeded
 	}
 	c := &CQ{spec: spec, adapter: a, num: a.fabric.nextNumber(), placement: a.place(&memory, 2)}
@@ -106,9 +106,13 @@ func (c *CQ) Destroy() error {
 // Resize moves the queue to another ring. An entry of its own kind tells
 // software where the old one ends.
 func (c *CQ) Resize(to CQRing) error {
-	if !to.valid() || !c.hasRoom(min(to.Entries, c.spec.Entries)) {
+	switch {
+	case !to.valid() || !c.hasRoom(min(to.Entries, c.spec.Entries)):
 		return BadParameter
+	case !c.adapter.budget.affords(to.Ring.cost()):
+		return LimitExceeded
 	}
+	c.placement.charge(&to.Ring)
 	c.publish(c.spec.entry(c.produced), 0, cqeResize<<4)
 	c.spec.CQRing = to
 	return nil

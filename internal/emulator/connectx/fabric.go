@@ -35,6 +35,7 @@ const (
 	MaxSRQs         = 1 << 18
 	MaxDomains      = 1 << 23
 	MaxKeys         = 1 << 24
+	MaxKeysInList   = 1 << 16
 	MaxReadDepth    = 16
 	MaxMessage      = 1 << 30
 	MaxGroups       = 1 << 21
@@ -46,6 +47,7 @@ const (
 type Fabric struct {
 	lock   sync.Locker
 	paused atomic.Bool
+	halted atomic.Bool
 
 	qps        map[uint32]*QP
 	ordered    []*QP // by age
@@ -81,6 +83,10 @@ func (f *Fabric) Close() {
 	f.retries.stop()
 	f.faults = Schedule[Work, Fault]{}
 }
+
+// Halt ends all work for good, after the request at hand. It needs no lock,
+// which one doorbell could otherwise hold for hours.
+func (f *Fabric) Halt() { f.halted.Store(true) }
 
 // Paused tells whether doorbells are ignored. It needs no lock.
 func (f *Fabric) Paused() bool { return f.paused.Load() }

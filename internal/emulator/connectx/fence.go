@@ -24,8 +24,8 @@ func spanOf(b []byte) span {
 
 func (s span) overlaps(other span) bool { return s.start < other.end && other.start < s.end }
 
-// trackedReads bounds the work of checking one entry.
-const trackedReads = 64
+// These bound the work of checking one entry.
+const trackedReads, trackedPieces = 64, 256
 
 func (q *QP) checkFences(r *request) {
 	if !q.strict {
@@ -54,7 +54,7 @@ func (f *readsInFlight) add(r *request, published uint16) {
 	}
 	if f.count <= trackedReads {
 		f.keys = append(f.keys, r.remoteKey)
-		for _, piece := range r.local {
+		for _, piece := range r.local[:min(len(r.local), trackedPieces-len(f.targets))] {
 			f.targets = append(f.targets, spanOf(piece))
 		}
 	}

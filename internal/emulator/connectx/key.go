@@ -77,14 +77,27 @@ type Key struct {
 	list    []byte
 
 	// These serve only the rule WindowOutlived.
-	windows int  // bound in a region
-	region  *Key // what a window is bound in
+	windows *windowCount // of a region
+	region  *windowCount // of the one that a window is bound in
 	binder  *QP
+}
+
+// windowCount is how many are bound in one registration. The key's next has its own.
+type windowCount int
+
+// bindIn notes that q has bound the key, a window, in a region.
+func (k *Key) bindIn(region *Key, q *QP) {
+	if region.windows == nil {
+		region.windows = new(windowCount)
+	}
+	k.region, k.binder = region.windows, q
+	*k.region++
+	q.windows++
 }
 
 // CreateKey makes a key with room for listSize bytes of list, which starts as given.
 func (a *Adapter) CreateKey(context KeyContext, listSize int, list []byte) (*Key, error) {
-	if context.Translation > ByKeys {
+	if context.Translation > ByKeys || context.Translation == ByKeys && listSize > MaxKeysInList*segmentSize {
 		return nil, BadParameter
 	}
 	k := &Key{context: context, adapter: a}
@@ -116,14 +129,14 @@ func (k *Key) Renew(context KeyContext) {
 
 // Revoke makes the key free.
 func (k *Key) Revoke() {
-	if k.windows > 0 {
-		k.adapter.fabric.Violate(WindowOutlived, 0, "region %#x was deregistered under %d windows", k.Name(), k.windows)
+	if k.windows != nil && *k.windows > 0 {
+		k.adapter.fabric.Violate(WindowOutlived, 0, "region %#x was deregistered under %d windows", k.Name(), *k.windows)
 	}
 	if k.binder != nil {
-		k.region.windows--
+		*k.region--
 		k.binder.windows--
 	}
-	k.context.Free, k.context.QP, k.region, k.binder = true, AnyQP, nil, nil
+	k.context.Free, k.context.QP, k.windows, k.region, k.binder = true, AnyQP, nil, nil, nil
 }
 
 // Destroy frees the key's index, which the next key may get.

@@ -6,8 +6,6 @@ const (
 	// firstKeyIndex keeps keys clear of terminatorKey.
 	firstKeyIndex = 0x1000
 	keyListUnit   = 64
-	// maxListBytes bounds the lists of all keys, which live in the host's memory.
-	maxListBytes = 1 << 30
 
 	minPageShift = 12
 	maxPageShift = 43
@@ -17,10 +15,10 @@ const (
 
 // keyTable is an adapter's keys, by the 24-bit index that leads each.
 type keyTable struct {
-	memory    Memory
-	entries   []*Key
-	free      []uint32
-	listBytes int
+	memory  Memory
+	entries []*Key
+	free    []uint32
+	budget  *budget
 }
 
 // add reuses the latest free index first, which is hardest on stale keys.
@@ -29,18 +27,18 @@ func (t *keyTable) add(k *Key, listSize int) error {
 		t.free, t.entries = append(t.free, uint32(firstKeyIndex+len(t.entries))), append(t.entries, nil)
 	}
 	last := len(t.free) - 1
-	if last < 0 || listSize > maxListBytes-t.listBytes {
+	if last < 0 || !t.budget.affords(keyCost+listSize) {
 		return LimitExceeded
 	}
 	k.index, k.list, t.free = t.free[last], make([]byte, listSize), t.free[:last]
 	t.entries[k.index-firstKeyIndex] = k
-	t.listBytes += listSize
+	t.budget.used += keyCost + listSize
 	return nil
 }
 
 func (t *keyTable) remove(k *Key) {
 	t.entries[k.index-firstKeyIndex], t.free = nil, append(t.free, k.index)
-	t.listBytes -= len(k.list)
+	t.budget.used -= keyCost + len(k.list)
 }
 
 func (t *keyTable) at(index uint32) *Key {

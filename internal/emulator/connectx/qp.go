@@ -101,7 +101,7 @@ func (a *Adapter) CreateQP(spec QPSpec) (*QP, error) {
 		return nil, BadParameter
 	case spec.SendCQ == nil || spec.ReceiveCQ == nil || spec.UAR == nil:
 		return nil, BadResource
-	case len(f.qps) >= MaxQPs:
+	case len(f.qps) >= MaxQPs || !a.budget.affords(spec.Ring.cost()):
 		return nil, LimitExceeded
 	}
 	q := &QP{
@@ -181,9 +181,6 @@ func (q *QP) Detach(group [16]byte) error {
 	q.groups = without(q.groups, group)
 	return nil
 }
-
-// Attached tells whether the queue pair is in any group.
-func (q *QP) Attached() bool { return len(q.groups) > 0 }
 
 // fail moves q to the error state. Its entries are flushed by later steps.
 func (q *QP) fail() {

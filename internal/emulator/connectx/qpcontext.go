@@ -1,10 +1,9 @@
 package connectx
 
-// State is that of a queue pair. Each arrow is a Move, but for the two that
-// only a failure takes:
+// State is that of a queue pair.
 //
-//	Reset -> Init -> RTR -> RTS <-> SendError (a failed send, unless Reliable)
-//	any -> Error (also a failure) -> Reset
+//	by a Move     Reset -> Init -> RTR -> RTS, SendError -> RTS, any -> Error, any -> Reset
+//	by a failure  RTS -> SendError (of a send, unless Reliable), any -> Error
 type State uint8
 
 // The states, with the firmware's values.

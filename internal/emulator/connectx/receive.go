@@ -164,7 +164,7 @@ func (q *QP) accept(r *request, message *arrival, into receive, entry *completio
 }
 
 // findRoom resolves as many of a receive's segments as a message needs, into
-// the scratch list. A strict queue pair answers for all of each.
+// the scratch list. On a strict queue pair, the last of them must be valid to its end.
 func (q *QP) findRoom(into receive, length int) (own, answer syndrome) {
 	scratch := &q.adapter.fabric.scratch
 	scratch.scatter = scratch.scatter[:0]
@@ -173,10 +173,11 @@ func (q *QP) findRoom(into receive, length int) (own, answer syndrome) {
 			q.violate(BadLength, "a message of %d bytes for a receive of %d", length, room)
 			return localLength, remoteInvalidRequest
 		}
-		size, ok := segmentLength(segments), false
+		size := segmentLength(segments)
 		if !q.strict {
 			size = min(size, length-room)
 		}
+		var ok bool
 		if scratch.scatter, ok = q.appendLocal(scratch.scatter, into.domain, segments, size, LocalWrite); !ok {
 			return localProtection, remoteOperation
 		}

@@ -69,6 +69,9 @@ func (q *QP) readSendRecord() {
 // advance does the next piece of q's work, and tells whether there was any.
 func (q *QP) advance() bool {
 	state := q.context.State
+	if q.adapter.fabric.halted.Load() {
+		return false
+	}
 	if state == StateError && q.flushReceive() {
 		return true
 	}
@@ -120,6 +123,9 @@ func (q *QP) attempt(r *request) syndrome {
 		return succeeded
 	}
 	result := q.execute(r)
+	if result != notYet {
+		q.counts.DataBytes += uint64(r.fetched)
+	}
 	if q.sq.fault == FlushApplied && result == succeeded {
 		return flushed
 	}
@@ -193,7 +199,6 @@ func (q *QP) finish(r *request, result syndrome) {
 	entry := completion{kind: cqeRequester, opcode: r.opcode, counter: s.next}
 	s.next += r.blocks
 	s.offered, s.fault, s.stall.reason = false, NoFault, succeeded
-	q.counts.DataBytes += uint64(r.fetched)
 	switch {
 	case result != succeeded:
 		entry.kind, entry.syndrome = cqeRequesterError, result

@@ -8,7 +8,7 @@ import (
 const (
 	firstTick = 250 * time.Microsecond
 	lastTick  = 100 * time.Millisecond
-	// deadPeerWait shortens the seconds that a card retries a peer that cannot come back.
+	// deadPeerWait shortens the seconds that a card retries a peer that was connected, or is gone.
 	deadPeerWait = 250 * time.Millisecond
 	// AckTimeUnit is what a queue pair's Timeout is a power of two of.
 	AckTimeUnit = 4096 * time.Nanosecond

@@ -79,17 +79,20 @@ func (m *QueueMemory) fits(size int) bool {
 		spanOf(m.Ring.first).start%blockSize == 0
 }
 
-// placement is what a new queue's memory does against the rules. A card learns
-// only later whether they bind, from the first queue pair that uses the queue.
+// placement is what a queue's memory costs, and what it does against the rules.
+// A card learns only later whether they bind, from the first queue pair that
+// uses the queue.
 type placement struct {
 	adapter  *Adapter
 	line     uintptr
+	cost     int
 	problems []string
 }
 
 // place takes the memory of a queue that uses the first words of its record.
 func (a *Adapter) place(m *QueueMemory, words int) placement {
 	p := placement{adapter: a, line: spanOf(m.Record).start / CacheLine}
+	p.charge(&m.Ring)
 	if spanOf(m.Ring.first).start%uintptr(a.spec.PageSize) != 0 {
 		p.note("a ring does not start a page")
 	}
@@ -100,6 +103,12 @@ func (a *Adapter) place(m *QueueMemory, words int) placement {
 		p.note("a record starts as % x", m.Record)
 	}
 	return p
+}
+
+// charge puts a ring in place of the one that the queue has paid for.
+func (p *placement) charge(ring *Ring) {
+	p.adapter.budget.used += ring.cost() - p.cost
+	p.cost = ring.cost()
 }
 
 func (p *placement) note(format string, args ...any) {
@@ -115,6 +124,7 @@ func (p *placement) enforce() {
 }
 
 func (p *placement) release() {
+	p.adapter.budget.used -= p.cost
 	lines := p.adapter.recordLines
 	if lines[p.line]--; lines[p.line] == 0 {
 		delete(lines, p.line)

@@ -36,7 +36,7 @@ func (a *Adapter) CreateSRQ(spec SRQSpec) (*SRQ, error) {
 	switch size, err := spec.RingSize(); {
 	case err != nil || !spec.fits(size):
 		return nil, BadParameter
-	case len(a.fabric.srqs) >= MaxSRQs:
+	case len(a.fabric.srqs) >= MaxSRQs || !a.budget.affords(spec.Ring.cost()):
 		return nil, LimitExceeded
 	}
 	s := &SRQ{

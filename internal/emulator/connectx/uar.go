@@ -90,7 +90,9 @@ func (u *UAR) ring(n int, doorbell []byte) {
 	}
 	half.qp, half.written = nil, doorbellSize
 	switch {
-	case q == nil || q.context.State == StateReset || q.sq.blocks == 0: // destroyed or reset meanwhile
+	case q == nil || q.context.State == StateReset || q.sq.blocks == 0:
+		// It was destroyed or reset meanwhile, so the next owner may not know of this doorbell.
+		half.rungLast = false
 		return
 	case q.uar != u:
 		q.violate(BadDoorbell, "% x: this is not the queue pair's UAR", [doorbellSize]byte(doorbell))

@@ -82,9 +82,7 @@ func (q *QP) modifyKey(r *request) syndrome {
 		return result
 	}
 	if k.apply(&u); q.strict && !u.frees() {
-		k.region, k.binder = q.adapter.keys.find(be.Uint32(k.list[dataKey:])), q
-		k.region.windows++
-		q.windows++
+		k.bindIn(q.adapter.keys.find(be.Uint32(k.list[dataKey:])), q)
 	}
 	return succeeded
 }

@@ -1,8 +1,8 @@
 package connectx
 
 // A strict queue pair may change keys only as type 2 windows need. It must
-// also name a window's present key, and bind only what its region holds, so
-// that what passes here works on rxe.
+// also name a window's present key, and bind only what its region holds, as
+// on rxe. Unlike rxe, it needs no right to bind: the driver never passes that on.
 
 // checkUMRForm insists on the two forms that libmlx5 writes.
 func (q *QP) checkUMRForm(u *umr) (problem string) {

@@ -106,7 +106,8 @@ func (q *QP) gather(r *request, segments []byte) syndrome {
 			segments = segments[roundUp(end, segmentSize):]
 			continue
 		}
-		length, ok := segmentLength(segments), false
+		length := segmentLength(segments)
+		var ok bool
 		if r.local, ok = q.appendLocal(r.local, q.context.Domain, segments, length, need); !ok {
 			return localProtection
 		}

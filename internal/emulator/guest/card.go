@@ -120,7 +120,7 @@ func CardCounts(ctx context.Context) ([]connectx.QPCounts, error) {
 	return a.Counts, err
 }
 
-// KillCard makes the card fall off the bus. The driver notices within seconds.
+// KillCard makes the card stop answering. The driver notices within seconds.
 func KillCard(ctx context.Context) error { return order(ctx, kill) }
 
 // CardIsBound tells whether the driver has the card.

@@ -81,6 +81,7 @@ func (s *slot) obey(order cardOrder) (counts []connectx.QPCounts, err error) {
 
 // verdict returns what went wrong with the card, once QEMU has ended.
 func (s *slot) verdict() error {
+	s.card.Halt()
 	s.served.Wait()
 	if faults := errors.Join(s.card.ProviderFaults()...); faults != nil {
 		return errors.Join(s.failure, fmt.Errorf("the software card found faults in the mlx5 provider:\n%w", faults))

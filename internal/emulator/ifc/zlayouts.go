@@ -90,17 +90,15 @@ const (
 
 type DeallocPdIn []byte
 
-func (DeallocPdIn) Size() int            { return 16 }
-func (x DeallocPdIn) Opcode() uint16     { return uint16(get(x, 0x0, 16)) }
-func (x DeallocPdIn) SetOpcode(v uint16) { set(x, 0x0, 16, uint32(v)) }
-func (x DeallocPdIn) OpMod() uint16      { return uint16(get(x, 0x30, 16)) }
-func (x DeallocPdIn) Pd() uint32         { return get(x, 0x48, 24) }
-func (x DeallocPdIn) SetPd(v uint32)     { set(x, 0x48, 24, v) }
+func (DeallocPdIn) Size() int        { return 16 }
+func (x DeallocPdIn) Opcode() uint16 { return uint16(get(x, 0x0, 16)) }
+func (x DeallocPdIn) OpMod() uint16  { return uint16(get(x, 0x30, 16)) }
+func (x DeallocPdIn) Pd() uint32     { return get(x, 0x48, 24) }
+func (x DeallocPdIn) SetPd(v uint32) { set(x, 0x48, 24, v) }
 
 type AllocPdOut []byte
 
 func (AllocPdOut) Size() int           { return 16 }
-func (x AllocPdOut) Status() uint8     { return uint8(get(x, 0x0, 8)) }
 func (x AllocPdOut) SetStatus(v uint8) { set(x, 0x0, 8, uint32(v)) }
 func (x AllocPdOut) Pd() uint32        { return get(x, 0x48, 24) }
 func (x AllocPdOut) SetPd(v uint32)    { set(x, 0x48, 24, v) }
@@ -388,7 +386,6 @@ func (x Eqc) SetLogEqSize(v uint8) { set(x, 0x63, 5, uint32(v)) }
 func (x Eqc) UarPage() uint32      { return get(x, 0x68, 24) }
 func (x Eqc) SetUarPage(v uint32)  { set(x, 0x68, 24, v) }
 func (x Eqc) Intr() uint16         { return uint16(get(x, 0xb4, 12)) }
-func (x Eqc) SetIntr(v uint16)     { set(x, 0xb4, 12, uint32(v)) }
 func (x Eqc) LogPageSize() uint8   { return uint8(get(x, 0xc3, 5)) }
 
 type CreateCqIn []byte
@@ -472,10 +469,11 @@ func (x CreateSqIn) Ctx() Sqc { return Sqc(x[32:]) }
 
 type Sqc []byte
 
-func (Sqc) Size() int         { return 240 }
-func (x Sqc) Cqn() uint32     { return get(x, 0x48, 24) }
-func (x Sqc) SetCqn(v uint32) { set(x, 0x48, 24, v) }
-func (x Sqc) Wq() Wq          { return Wq(x[48:]) }
+func (Sqc) Size() int           { return 240 }
+func (x Sqc) Cqn() uint32       { return get(x, 0x48, 24) }
+func (x Sqc) SetCqn(v uint32)   { set(x, 0x48, 24, v) }
+func (x Sqc) UserIndex() uint32 { return get(x, 0x28, 24) }
+func (x Sqc) Wq() Wq            { return Wq(x[48:]) }
 
 type CreateQpIn []byte
 

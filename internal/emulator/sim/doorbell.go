@@ -14,8 +14,8 @@ type registerPage struct {
 	ctx   *context
 	uar   *connectx.UAR
 	bytes []byte
-	// clean says that a half of a register held only zeroes before the present write.
-	clean [connectx.UARSize / connectx.BlueFlameHalf]bool
+	// dirty says that a half of a register may hold more than the present write.
+	dirty [connectx.UARSize / connectx.BlueFlameHalf]bool
 }
 
 // DoorbellHook implements [sys.Kernel].
@@ -62,22 +62,24 @@ func (p *registerPage) pass(offset int) {
 	if offset < connectx.UARBlueFlame || offset%connectx.BlueFlameHalf != 0 {
 		return
 	}
-	clean, rest := &p.clean[offset/connectx.BlueFlameHalf], p.bytes[offset+len(doorbell):offset+connectx.BlueFlameHalf]
+	dirty, rest := &p.dirty[offset/connectx.BlueFlameHalf], p.bytes[offset+len(doorbell):offset+connectx.BlueFlameHalf]
 	burst := [16]byte(rest) != [16]byte{}
-	if burst && *clean {
+	if burst && !*dirty {
 		p.uar.Store(offset+len(doorbell), rest)
 	}
-	if burst || !*clean {
+	if burst || *dirty {
 		clear(rest)
 	}
-	*clean = true
+	*dirty = false
 }
 
 // Resume does the waiting work, and makes doorbells work at once again.
 func (k *Kernel) Resume() {
 	k.mu.Lock()
 	for _, page := range k.registers {
-		clear(page.clean[:]) // nothing has cleaned the registers meanwhile
+		for i := range page.dirty {
+			page.dirty[i] = true // nothing has cleaned the registers meanwhile
+		}
 	}
 	k.mu.Unlock()
 	k.Control.Resume()

@@ -93,6 +93,7 @@ func createQP(c *command) error {
 	}
 	switch shared := named[*srq](c, abi.UVERBS_ATTR_CREATE_QP_SRQ_HANDLE); {
 	case shared != nil:
+		// A completion of version 0 names the shared queue where a later one has the user index.
 		spec.SRQ, spec.UserIndex, q.parents = shared.hardware, shared.hardware.Number(), append(q.parents, &shared.users)
 		fallthrough
 	case capacity.MaxRecvWr == 0:

@@ -64,7 +64,8 @@ const (
 	CMMigrateID    Syscall = "rdma_cm MIGRATE_ID"
 )
 
-// Destroys tells whether the call only frees something. Linux fails these only if they are misused.
+// Destroys tells whether the call only frees something. Linux fails these
+// only if they are misused, or if the firmware does.
 func (s Syscall) Destroys() bool {
 	switch s {
 	case DestroyUAR, DestroyPD, DestroyMR, DestroyMW, DestroyAH, DestroyCQ, DestroyQP, DestroySRQ, CMDestroyID:

@@ -89,10 +89,10 @@ var transitions = map[[2]qpState]transition{
 // moveFor returns the command for a change of state, if it is allowed with a mask.
 func moveFor(transport connectx.Transport, from, to qpState, mask uint32) (move connectx.Move, allowed bool) {
 	t, known := transitions[[2]qpState{from, to}]
-	switch {
-	case to == stateReset:
+	switch to {
+	case stateReset:
 		t, known = transition{move: connectx.ToReset}, true
-	case to == stateError:
+	case stateError:
 		t, known = transition{move: connectx.ToError}, from != stateReset
 	}
 	required := t.required[transport]

@@ -8,7 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-// KillCard makes the software card fall off the bus, until ReviveCard.
+// KillCard makes the software card stop answering, until ReviveCard.
 func KillCard(t testing.TB) {
 	t.Helper()
 	t.Cleanup(func() {

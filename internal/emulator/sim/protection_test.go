@@ -200,3 +200,15 @@ func TestARegionNeedsNoRightToBind(t *testing.T) {
 	a.expect(good)
 	equal(t, "what was read", string(a.memory[:8]), "constant")
 }
+
+func TestOnlyTheRegionThatHadAWindowIsBlamedForIt(t *testing.T) {
+	r := newRig(t, nil)
+	_, b := r.pair()
+	mr := must(r.register(b.pd, b.memory, 0))
+	b.post(b.bind(b.newWindow(b.pd), b.memory, mr.Lkey, mayRead))
+	b.expect(good)
+	r.deregister(mr)
+	r.broke(connectx.WindowOutlived)
+	r.deregister(must(r.register(b.pd, b.memory, 0))) // with the same key
+	r.broke()
+}

@@ -88,10 +88,14 @@ encode:
 		} else if sges := wr.SGEs; len(sges) == 1 && sges[0].Len-1 < s.maxMessage {
 			(*segment)(s.at(offset + size)).setData(&sges[0])
 			size += segmentSize
+		} else if len(sges) > q.caps.SendSGEs {
+			break
+		} else if len(sges) == 2 && (sges[0].Len-1)|(sges[1].Len-1) < s.maxMessage/2 {
+			// A header and its payload are common enough to skip the loop and its sum.
+			(*segment)(s.at(offset + size)).setData(&sges[0])
+			(*segment)(s.at(offset + size + segmentSize)).setData(&sges[1])
+			size += 2 * segmentSize
 		} else {
-			if len(sges) > q.caps.SendSGEs {
-				break
-			}
 			var length uint64
 			for i := range sges {
 				if sge := &sges[i]; sge.Len != 0 {

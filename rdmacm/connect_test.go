@@ -32,9 +32,12 @@ func TestPathFollowsTheRoute(t *testing.T) {
 			}
 			gid, err := client.Device().GIDFor(ip)
 			check(t, err)
+			if gid.Type != uverbs.GIDInfiniBand && gid.Addr != ip {
+				t.Errorf("the GID for %v is %v", ip, gid.Addr)
+			}
 			for _, s := range []*side{client, server} {
 				attr := s.attr(t)
-				if want := (Path{Device: d.Name, Port: 1, GID: ip, MTU: attr.PathMTU}); s.Path() != want || attr.Path.GIDIndex != gid.Index {
+				if want := (Path{Device: d.Name, Port: 1, GID: gid.Addr, MTU: attr.PathMTU}); s.Path() != want || attr.Path.GIDIndex != gid.Index {
 					t.Errorf("the path is %+v with GID index %d; want %+v and %d", s.Path(), attr.Path.GIDIndex, want, gid.Index)
 				}
 			}
@@ -134,11 +137,13 @@ func TestConfigReachesTheQueuePair(t *testing.T) {
 		client, server := newSide(t, Params{}), newSide(t, Params{})
 		config := &Config{Source: d.Addr, TOS: 104, AckTimeout: 100 * time.Millisecond, Retries: 3, RNRRetries: NoRetries}
 		join(t, client, server, l, l.Addr().String(), config)
-		if a := client.attr(t); a.Path.TrafficClass != 104 || a.Timeout != 15 || a.Retries != 3 || a.RNRRetries != 0 {
+		// Within one InfiniBand subnet a path has no routing header, and so no class.
+		hasClass := func(path uverbs.AHAttr) bool { return path.TrafficClass == 104 || path.LID != 0 }
+		if a := client.attr(t); !hasClass(a.Path) || a.Timeout != 15 || a.Retries != 3 || a.RNRRetries != 0 {
 			t.Errorf("the client's queue pair has %+v", a)
 		}
 		// The server keeps its own finite retries, whatever the client asked.
-		if a := server.attr(t); a.Path.TrafficClass != 104 || a.Retries != maxRetries || a.RNRRetries != maxRetries || a.MinRNRTimer != rnrTimer {
+		if a := server.attr(t); !hasClass(a.Path) || a.Retries != maxRetries || a.RNRRetries != maxRetries || a.MinRNRTimer != rnrTimer {
 			t.Errorf("the server's queue pair has %+v", a)
 		}
 	})

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -18,6 +19,9 @@ import (
 func TestTheTransportPicksEachForm(t *testing.T) {
 	type forms struct{ read, long, write, reply uint64 }
 	eachStrategy(t, func(t *testing.T, d *rdmatest.Device, strategy frwr.Strategy) {
+		if d.Simulated {
+			d.LimitLockedMemory(t, rdmatest.Unlimited)
+		}
 		server := serve(t, d, newProgram(t), rpcrdma.ServerConfig{})
 		arena := newArena(t)
 		for _, test := range []struct {
@@ -65,7 +69,7 @@ func TestEverySizeAcrossTheThresholds(t *testing.T) {
 }
 
 func TestAnyShapeOfCallComesBackWhole(t *testing.T) {
-	d := rdmatest.Simulated(t)
+	_, d := simtest.Use(t, nil) // with no limit on locked memory
 	server := serve(t, d, newProgram(t), rpcrdma.ServerConfig{InlineSize: 16 << 10})
 	var clients []*rpcrdma.Client
 	for _, inline := range []int{1 << 10, 4 << 10, 64 << 10} {

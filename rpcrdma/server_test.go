@@ -175,7 +175,7 @@ func TestAPeerThatTakesNoReplyIsDisconnected(t *testing.T) {
 }
 
 func TestBufferedCallsWaitTheirTurn(t *testing.T) {
-	d := rdmatest.Simulated(t)
+	_, d := simtest.Use(t, nil) // with no limit on locked memory
 	var running, most atomic.Int64
 	p := newProgram(t)
 	const size, perConnection = 100_000, 2

@@ -36,12 +36,9 @@ type processMemory struct{}
 
 func (processMemory) At(address uint64, length int) []byte { return userBytes(address, length) }
 
-var (
-	inHeap = make([]byte, 1, 1<<20) // too large for the compiler to make static
-	// goHeap is the area that held inHeap at the last look. Go never unmaps
-	// it, so most registrations need no look.
-	goHeap atomic.Pointer[span]
-)
+// goHeap is the area that held a new slice at the last look. Go never unmaps
+// it, so most registrations need no look.
+var goHeap atomic.Pointer[span]
 
 // pinnable tells whether Linux would pin a range of this process for long.
 func pinnable(wanted span, write bool) bool {
@@ -55,7 +52,7 @@ func pinnable(wanted span, write bool) bool {
 	for line := range strings.Lines(string(maps)) {
 		fields := strings.Fields(line)
 		area, rights, device := parseSpan(fields[0]), fields[1], fields[3]
-		if area.contains(spanOf(inHeap)) {
+		if area.contains(spanOf(maps)) {
 			goHeap.Store(&area)
 		}
 		allowed := rights[0] == 'r' && (!write || rights[1] == 'w')

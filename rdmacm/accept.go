@@ -29,7 +29,7 @@ func (c *Conn) Accept(ctx context.Context, params Params) error {
 		if err := c.advance(agreed, uverbs.StateRTR, uverbs.StateRTS); err != nil {
 			return err
 		}
-		c.state = answered
+		c.state = accepted
 		return withdrawnOr(c.id.accept(c.uid, c.connParam(params.PrivateData, agreed)))
 	})
 	switch {

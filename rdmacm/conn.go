@@ -53,7 +53,8 @@ type state uint8
 const (
 	dialling  state = iota // the peer has not accepted yet
 	requested              // the peer waits for our answer
-	answered               // both have agreed, but the last message may be under way
+	answered               // the dialler has the peer's acceptance, and has yet to confirm it
+	accepted               // this side has accepted, and the confirmation may be under way
 	connected
 	ended
 	closed

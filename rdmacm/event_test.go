@@ -122,6 +122,9 @@ func testEvent(t *testing.T, stage func(*scene) *Conn, kind eventKind) {
 	if destroys != 1 || disconnects > 1 || before >= answered && disconnects == 0 {
 		t.Errorf("the identifier was disconnected %d times, and destroyed %d times", disconnects, destroys)
 	}
+	if before == accepted && s.spy.count(abi.RDMA_USER_CM_CMD_REJECT, id) > 0 {
+		t.Error("a request was rejected after it was accepted, which makes Close wait")
+	}
 }
 
 // The kernel gives a new connection the number of an old one.

@@ -102,16 +102,18 @@ func TestLoopbackListenerRefusesOtherPorts(t *testing.T) {
 }
 
 func TestKernelRefusesChangedCredentials(t *testing.T) {
-	d := rdmatest.Guest(t)
-	l := listenOn(t, anyPort(d.Addr), nil)
-	ctx, client := bounded(t), newSide(t, Params{})
-	err := background(func() error {
-		runtime.LockOSThread() // for good, so that the changed thread ends
-		if err := unix.Setfsuid(rdmatest.Nobody); err != nil {
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		rdmatest.Guest(t)
+		l := listenOn(t, anyPort(d.Addr), nil)
+		ctx, client := bounded(t), newSide(t, Params{})
+		err := background(func() error {
+			runtime.LockOSThread() // for good, so that the changed thread ends
+			if err := unix.Setfsuid(rdmatest.Nobody); err != nil {
+				return err
+			}
+			_, err := Dial(ctx, l.Addr().String(), nil, client.setup)
 			return err
-		}
-		_, err := Dial(ctx, l.Addr().String(), nil, client.setup)
-		return err
-	})()
-	wantError(t, err, unix.EACCES, "drop privileges before")
+		})()
+		wantError(t, err, unix.EACCES, "drop privileges before")
+	})
 }

@@ -95,11 +95,13 @@ func (c *Conn) teardown(cause error) error {
 			err = nil
 		}
 	}
-	// These fail if the peer or the device has gone first, which is as good.
+	// These fail if the peer or the device has gone first, which is as good. An
+	// acceptance is left for Close to take back: after a reject Linux would go on
+	// repeating it for 69 s, and Close would wait for that.
 	if reached == requested || reached == answered {
 		_ = c.id.reject(nil)
 	}
-	if reached == answered || reached == connected {
+	if reached >= answered {
 		_ = c.id.disconnect()
 	}
 	return err

@@ -48,16 +48,18 @@ func TestConformanceAllocations(t *testing.T) {
 
 // The simulated kernel's own waiting allocates, so this needs a real one.
 func TestWakingASleeperAllocatesNothing(t *testing.T) {
-	r := newRig(t, rdmatest.Real(t))
-	began := make(sleepSignal, 1)
-	cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep, Locker: began}))
-	defer close(began)
-	go func() {
-		for range began {
-			cq.Wake()
-		}
-	}()
-	// AllocsPerRun leaves one processor, so Wake comes once the waiter sleeps.
-	one := make([]uverbs.Completion, 1)
-	r.allocatesNothing("sleep and wake", func() { r.ok(errorOf(cq.Wait(r.ctx, one))) })
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+		r := newRig(t, rdmatest.Real(t))
+		began := make(sleepSignal, 1)
+		cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep, Locker: began}))
+		defer close(began)
+		go func() {
+			for range began {
+				cq.Wake()
+			}
+		}()
+		// AllocsPerRun leaves one processor, so Wake comes once the waiter sleeps.
+		one := make([]uverbs.Completion, 1)
+		r.allocatesNothing("sleep and wake", func() { r.ok(errorOf(cq.Wait(r.ctx, one))) })
+	})
 }

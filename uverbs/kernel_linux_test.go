@@ -72,18 +72,20 @@ func mappedMemory(r *rig) {
 
 // The kernel refuses write(2) on a device that was opened under other credentials.
 func TestVerbsAfterChangingCredentials(t *testing.T) {
-	r := newRig(t, rdmatest.Guest(t))
-	a, b := r.pair(uverbs.QPConfig{})
-	t.Run("as nobody", func(t *testing.T) {
-		// The thread stays locked, so it ends with this goroutine.
-		runtime.LockOSThread()
-		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, rdmatest.Nobody, rdmatest.Nobody, rdmatest.Nobody); errno != 0 {
-			t.Fatal(errno)
-		}
-		r.T = t
-		a.deliver(b, 1, 0)
-		b.succeeds(1, uverbs.OpRecv)
-		r.ok(errorOf(a.pd.Register(a.memory, 0)))
+	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
+		r := newRig(t, rdmatest.Guest(t))
+		a, b := r.pair(uverbs.QPConfig{})
+		t.Run("as nobody", func(t *testing.T) {
+			// The thread stays locked, so it ends with this goroutine.
+			runtime.LockOSThread()
+			if _, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, rdmatest.Nobody, rdmatest.Nobody, rdmatest.Nobody); errno != 0 {
+				t.Fatal(errno)
+			}
+			r.T = t
+			a.deliver(b, 1, 0)
+			b.succeeds(1, uverbs.OpRecv)
+			r.ok(errorOf(a.pd.Register(a.memory, 0)))
+		})
 	})
 }
 

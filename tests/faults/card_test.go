@@ -18,6 +18,8 @@ type mishap struct {
 	begin, end func(*rdmatest.Device, testing.TB)
 	// cause is what the client's connection must end with, if the mishap has only one.
 	cause error
+	// silent is set if neither end is told.
+	silent bool
 }
 
 func (m mishap) strike(t *testing.T, d *rdmatest.Device, strategy frwr.Strategy) {
@@ -27,7 +29,11 @@ func (m mishap) strike(t *testing.T, d *rdmatest.Device, strategy frwr.Strategy)
 	for range *rounds {
 		s.awaitHealth()
 		before := client.count()
-		m.begin(d, t)
+		if m.silent {
+			server.whileBusy(func() { m.begin(d, t) })
+		} else {
+			m.begin(d, t)
+		}
 		s.await("the connection's end", func() bool { return client.count() > before })
 		if causes := errors.Join(client.since(before)...); m.cause != nil && !errors.Is(causes, m.cause) {
 			t.Errorf("the connection ended with: %v", causes)
@@ -59,7 +65,7 @@ func TestAdapterBreaksItsConnections(t *testing.T) {
 }
 
 func TestAdapterLosesItsLink(t *testing.T) {
-	mishap{begin: (*rdmatest.Device).LinkDown, end: (*rdmatest.Device).LinkUp}.onBothAdapters(t)
+	mishap{begin: (*rdmatest.Device).LinkDown, end: (*rdmatest.Device).LinkUp, silent: true}.onBothAdapters(t)
 }
 
 // On the card, this unbinds the driver.

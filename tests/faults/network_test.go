@@ -41,11 +41,11 @@ func (s *scene) impair(ends []*rdmatest.Device, netem ...string) {
 }
 
 // outlast waits until an outage has ended a client's calls and its connection.
-func (s *scene) outlast(c *client, begin func()) {
+func (s *scene) outlast(v *server, c *client, begin func()) {
 	s.Helper()
 	s.awaitHealth()
 	ended := c.count()
-	begin()
+	v.whileBusy(begin)
 	s.awaitExpiry()
 	s.await("the connection's end", func() bool { return c.count() > ended })
 }
@@ -66,7 +66,7 @@ func TestCutWire(t *testing.T) {
 		s.impair(ends)
 		server, client := s.serve(), s.call()
 		for range *rounds {
-			s.outlast(client, func() { s.impair(ends, "loss", "100%") })
+			s.outlast(server, client, func() { s.impair(ends, "loss", "100%") })
 			s.impair(ends)
 		}
 		s.wantFullRecovery(server, client)
@@ -114,7 +114,7 @@ func TestLinkDown(t *testing.T) {
 		for range *rounds {
 			link, err := netlink.LinkByName(end.Netdev)
 			check(t, err)
-			s.outlast(client, func() { check(t, netlink.LinkSetDown(link)) })
+			s.outlast(server, client, func() { check(t, netlink.LinkSetDown(link)) })
 			check(t, netlink.LinkSetUp(link))
 			s.revive(end)
 			s.revive(other)

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -150,15 +151,17 @@ func (e *endings) count() int { return len(e.since(0)) }
 type server struct {
 	*rpcrdma.Server
 	endings
+	scene  *scene
 	served chan error
+	holds  chan chan struct{} // each keeps one call in its handler, until it is closed
 }
 
 // serve starts a server in this process, until the test ends.
 func (s *scene) serve() *server {
 	s.Helper()
-	v := &server{served: make(chan error, 1)}
+	v := &server{scene: s, served: make(chan error, 1), holds: make(chan chan struct{})}
 	var err error
-	v.Server, err = rpcrdma.Listen(s.Context(), s.plan.Listen, s.journal, &rpcrdma.ServerConfig{Trace: v.trace})
+	v.Server, err = rpcrdma.Listen(s.Context(), s.plan.Listen, v, &rpcrdma.ServerConfig{Trace: v.trace})
 	check(s.T, err)
 	go func() { v.served <- v.Serve() }()
 	s.Cleanup(func() {
@@ -166,6 +169,28 @@ func (s *scene) serve() *server {
 		s.review("server", &v.endings)
 	})
 	return v
+}
+
+func (v *server) ServeRPC(ctx context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
+	select {
+	case release := <-v.holds:
+		<-release
+	default:
+	}
+	return v.scene.journal.ServeRPC(ctx, request, reply)
+}
+
+// whileBusy begins an outage while the server owes a reply. One that owes none
+// learns of an outage that nobody announces only from its IdleTimeout.
+func (v *server) whileBusy(begin func()) {
+	v.scene.Helper()
+	release := make(chan struct{})
+	defer close(release)
+	v.scene.finish("a call to reach the server", func() error {
+		v.holds <- release
+		return nil
+	})
+	begin()
 }
 
 func (v *server) open() uint64 {

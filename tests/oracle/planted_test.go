@@ -24,6 +24,7 @@ var bugs = []bug{
 	{"key list does not wrap", "transports", "send.go", "s.at(«offset + 2*blockSize»)", "min(offset+2*blockSize, s.bell.mask+1-blockSize)"},
 	{"inline data does not wrap", "transports", "inline.go", "ring, «(offset+position)&mask»)", "min(offset+position, mask+1-segmentSize)"},
 	{"empty SGE is sent", "transports", "send.go", "«sge.Len != 0» {", "true"},
+	{"a pair of SGEs is the first one twice", "transports", "send.go", "setData(&sges[«1»])", "0"},
 	{"short receive list has no end", "transports", "recv.go", "if «used < room»", "false"},
 	{"no fence after a bind", "transports", "send.go", "s.bell.last = «f.next»", "0"},
 	{"user's fence is the kernel's plain one", "transports", "opcodes.go", "control |= «controlFence»", "uint32(0x40)"},

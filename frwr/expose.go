@@ -102,9 +102,9 @@ func (p *Pool) register(regions []*Region, buffers []Buffer, charge int64) error
 
 // pin registers a buffer for a region, or else a copy of it.
 func (p *Pool) pin(r *Region, b *Buffer) (err error) {
-	at := freshAddress(b.Data)
-	if p.strategy == Windows {
-		at = uint64(address(b.Data))
+	at := uint64(address(b.Data))
+	if p.strategy == PerCall {
+		at = freshAddress(b.Data)
 	}
 	pd, access := p.domain.pd, p.regionAccess(b.Access)
 	if r.mr, err = pd.RegisterAt(b.Data, at, access); errors.Is(err, syscall.EFAULT) {

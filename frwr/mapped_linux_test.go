@@ -2,7 +2,6 @@ package frwr_test
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"slices"
 	"testing"
@@ -13,19 +12,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
-
-// mapFile maps a new file that holds text.
-func mapFile(t *testing.T, dir string, text []byte, protection int) (mapped []byte, file *os.File) {
-	file, err := os.CreateTemp(dir, "mapped")
-	check(t, err)
-	t.Cleanup(func() { check(t, errors.Join(file.Close(), os.Remove(file.Name()))) })
-	_, err = file.Write(text)
-	check(t, err)
-	mapped, err = unix.Mmap(int(file.Fd()), 0, len(text), protection, unix.MAP_SHARED)
-	check(t, err)
-	t.Cleanup(func() { check(t, unix.Munmap(mapped)) })
-	return mapped, file
-}
 
 var mappedText = bytes.Repeat([]byte("0123456789"), 1000)
 
@@ -40,7 +26,7 @@ func (r *rig) exposeFor(buffer []byte, access uverbs.Access) (*frwr.Region, erro
 
 func TestAPeerReadsAReadOnlyMapping(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, r *rig) {
-		mapped, _ := mapFile(t, t.TempDir(), mappedText, unix.PROT_READ)
+		mapped, _ := stage.MapFile(t, t.TempDir(), mappedText, unix.PROT_READ)
 		region, err := r.exposeFor(mapped[7:], uverbs.RemoteRead)
 		check(t, err)
 		got := make([]byte, len(mapped)-7)
@@ -55,7 +41,7 @@ func TestAPeerReadsAReadOnlyMapping(t *testing.T) {
 
 func TestAPeerWritesIntoTheMappingOfAFile(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, r *rig) {
-		mapped, file := mapFile(t, stage.DiskDir(t), mappedText, unix.PROT_READ|unix.PROT_WRITE)
+		mapped, file := stage.MapFile(t, stage.DiskDir(t), mappedText, unix.PROT_READ|unix.PROT_WRITE)
 		region, err := r.exposeFor(mapped[7:], uverbs.RemoteWrite)
 		check(t, err)
 		check(t, r.try(uverbs.OpWrite, region.Key(), region.Addr()+5000, []byte("written")))
@@ -69,7 +55,7 @@ func TestAPeerWritesIntoTheMappingOfAFile(t *testing.T) {
 
 func TestMemoryThatCannotBeReadIsRefused(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, r *rig) {
-		mapped, _ := mapFile(t, t.TempDir(), mappedText, unix.PROT_NONE)
+		mapped, _ := stage.MapFile(t, t.TempDir(), mappedText, unix.PROT_NONE)
 		_, err := r.exposeFor(mapped, uverbs.RemoteRead)
 		wantError(t, err, unix.EFAULT)
 		r.revoke(r.expose(make([]byte, 100)))

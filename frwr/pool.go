@@ -87,9 +87,7 @@ func (p *Pool) takeIdle() (*Region, error) {
 		bucket := p.bucket(r.windowKey)
 		r.sameHash, *bucket = *bucket, r
 	}
-	if r.lost != nil {
-		r.lost = nil
-	}
+	r.lost = nil
 	if p.firstIdle, r.nextIdle = r.nextIdle, nil; p.firstIdle == nil {
 		p.lastIdle = nil
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -51,13 +52,8 @@ func (l loop) write(count int) uverbs.Status {
 	return done[0].Status
 }
 
-func onConnectX(t *testing.T, test func(*testing.T, *rdmatest.Device)) {
-	t.Run("sim", func(t *testing.T) { test(t, rdmatest.Simulated(t)) })
-	t.Run("mlx5", func(t *testing.T) { test(t, rdmatest.MLX5(t)) })
-}
-
 func TestCountsShowWhatPostsCost(t *testing.T) {
-	onConnectX(t, func(t *testing.T, d *rdmatest.Device) {
+	stage.OnConnectX(t, func(t *testing.T, d *rdmatest.Device) {
 		l := newLoop(t, d)
 		l.write(5)
 		l.write(1)
@@ -72,7 +68,7 @@ func TestCountsShowWhatPostsCost(t *testing.T) {
 }
 
 func TestFaultsEndWithTheirTest(t *testing.T) {
-	onConnectX(t, func(t *testing.T, d *rdmatest.Device) {
+	stage.OnConnectX(t, func(t *testing.T, d *rdmatest.Device) {
 		old := newLoop(t, d)
 		d.BreakConnections(t)
 		if status := old.write(1); status != uverbs.StatusFlushed {

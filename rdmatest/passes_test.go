@@ -4,7 +4,6 @@ package rdmatest_test
 
 import (
 	"encoding/json"
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,25 +11,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/emulator/guest"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 )
 
 const fixture = "./testdata/fixture"
 
-func needGuest(t *testing.T) {
-	t.Helper()
-	if os.Getenv("VERBENA_DEVICE") != "" {
-		t.Skip("VERBENA_DEVICE leaves the guest out")
-	}
-	_, err := guest.Prepare(t.Context(), guest.Settings(), t.Output())
-	if errors.Is(err, guest.ErrUnavailable) && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
-	check(t, err)
-}
-
 func TestThreePassesReadAsOneRun(t *testing.T) {
-	needGuest(t)
+	stage.NeedGuest(t)
 	t.Setenv("FIXTURE_CARD", "1")
 	profile := filepath.Join(t.TempDir(), "cover.out")
 	output, err := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=2", "-run=Plain|Both//this one|Seed",
@@ -67,7 +54,7 @@ func TestThreePassesReadAsOneRun(t *testing.T) {
 }
 
 func TestOutcomes(t *testing.T) {
-	needGuest(t)
+	stage.NeedGuest(t)
 	binary := filepath.Join(t.TempDir(), "fixture.test")
 	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", binary, fixture).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)

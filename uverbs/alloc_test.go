@@ -48,8 +48,8 @@ func TestConformanceAllocations(t *testing.T) {
 
 // The simulated kernel's own waiting allocates, so this needs a real one.
 func TestWakingASleeperAllocatesNothing(t *testing.T) {
-	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
-		r := newRig(t, rdmatest.Real(t))
+	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
+		r := newRig(t, d)
 		began := make(sleepSignal, 1)
 		cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep, Locker: began}))
 		defer close(began)

@@ -14,8 +14,7 @@ import (
 
 // onConnectX runs a test on the simulated adapter and under the real driver.
 func onConnectX(t *testing.T, test func(*rig)) {
-	t.Run("sim", func(t *testing.T) { test(newRig(t, rdmatest.Simulated(t))) })
-	t.Run("mlx5", func(t *testing.T) { test(newRig(t, rdmatest.MLX5(t))) })
+	stage.OnConnectX(t, func(t *testing.T, d *rdmatest.Device) { test(newRig(t, d)) })
 }
 
 func TestASendErrorIsLeftAtTheFirstTry(t *testing.T) {

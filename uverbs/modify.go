@@ -88,13 +88,16 @@ func (qp *QP) explain(attr *QPAttr, mask QPAttrMask, refusal error) error {
 	if mask&AttrState != 0 {
 		m.to = attr.State
 	}
-	port, _ := qp.device.queryPort(max(present.Port, 1))
-	switch fault, bare := m.check(qp.config.Type, mask), refusal == syscall.EINVAL; {
-	case fault != nil:
+	if fault := m.check(qp.config.Type, mask); fault != nil {
 		return fault
-	case refusal == syscall.EPERM && mask&AttrQKey != 0:
+	}
+	if refusal == syscall.EPERM && mask&AttrQKey != 0 {
 		return fmt.Errorf("%w: a QKey with its top bit set needs CAP_NET_RAW", refusal)
-	case !bare:
+	}
+	if refusal != syscall.EINVAL {
+		return refusal
+	}
+	switch port, _ := qp.device.queryPort(max(present.Port, 1)); {
 	case m.to == StateSQD && !qp.device.isSoftware():
 		return fmt.Errorf("%w: Linux's %s driver has no move to %v; stop posting, and wait for the last completion", ErrUnsupported, qp.device.info.Driver, m.to)
 	case mask&AttrCurrentState != 0 && attr.CurrentState != present.State:

@@ -3,23 +3,16 @@
 package main
 
 import (
-	"errors"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/emulator/guest"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
 func TestCommandLines(t *testing.T) {
-	if os.Getenv("VERBENA_DEVICE") != "" {
-		t.Skip("VERBENA_DEVICE leaves the guest out")
-	}
-	if _, err := guest.Prepare(t.Context(), guest.Settings(), t.Output()); errors.Is(err, guest.ErrUnavailable) && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
+	stage.NeedGuest(t)
 	rxeguest := rdmatest.Build(t, ".")
 	for _, c := range []struct {
 		args   string

@@ -1,6 +1,9 @@
 package connectx
 
-import "github.com/verbena-rdma/verbena/internal/sys"
+import (
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
+	"github.com/verbena-rdma/verbena/internal/sys"
+)
 
 // CQRing is the shape and memory of a completion queue's entries.
 type CQRing struct {
@@ -11,7 +14,7 @@ type CQRing struct {
 
 func (r *CQRing) valid() bool {
 	return isPowerOfTwo(int(r.Entries)) && r.Entries <= MaxCQEntries && (r.Stride == cqeSize || r.Stride == 2*cqeSize) &&
-		r.Ring.size >= int(r.Entries)*r.Stride && spanOf(r.Ring.first).start%blockSize == 0
+		r.Ring.size >= int(r.Entries)*r.Stride && extent.Of(r.Ring.first).Start%blockSize == 0
 }
 
 // entry returns the last 64 bytes of a slot, which are all of a short one.

@@ -3,6 +3,8 @@ package connectx
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // The address vector of a datagram's entry.
@@ -124,7 +126,7 @@ const (
 // writeRouteHeader fills the 40 bytes that lead a received datagram: a GRH, an
 // IPv6 header, or an IPv4 header in the last 20.
 func writeRouteHeader(header *[grhSize]byte, source GID, path *Path, payload int) (kind uint8) {
-	length, protocol := transportOverhead+roundUp(payload, 4), byte(protocolTransport)
+	length, protocol := transportOverhead+extent.RoundUp(payload, 4), byte(protocolTransport)
 	if kind = headerGRH; source.RoCEv2 {
 		length, protocol, kind = length+udpHeaderSize, protocolUDP, headerIPv6
 	}

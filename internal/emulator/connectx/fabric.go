@@ -19,7 +19,6 @@
 package connectx
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -144,11 +143,3 @@ var statusTexts = map[Status]string{
 }
 
 func (s Status) Error() string { return statusTexts[s] }
-
-// without removes an element from a list.
-func without[T comparable](list []T, element T) []T {
-	if i := slices.Index(list, element); i >= 0 {
-		return slices.Delete(list, i, i+1)
-	}
-	return list
-}

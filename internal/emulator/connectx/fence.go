@@ -2,7 +2,8 @@ package connectx
 
 import (
 	"slices"
-	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // readsInFlight are the reads and atomics that a card could still be working
@@ -11,18 +12,9 @@ import (
 type readsInFlight struct {
 	count   int
 	horizon uint16 // entries before this block overlap with the reads
-	targets []span
+	targets []extent.Span
 	keys    []uint32
 }
-
-type span struct{ start, end uintptr }
-
-func spanOf(b []byte) span {
-	start := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
-	return span{start, start + uintptr(len(b))}
-}
-
-func (s span) overlaps(other span) bool { return s.start < other.end && other.start < s.end }
 
 // These bound the work of checking one entry.
 const trackedReads, trackedPieces = 64, 256
@@ -55,7 +47,7 @@ func (f *readsInFlight) add(r *request, published uint16) {
 	if f.count <= trackedReads {
 		f.keys = append(f.keys, r.remoteKey)
 		for _, piece := range r.local[:min(len(r.local), trackedPieces-len(f.targets))] {
-			f.targets = append(f.targets, spanOf(piece))
+			f.targets = append(f.targets, extent.Of(piece))
 		}
 	}
 }
@@ -63,7 +55,7 @@ func (f *readsInFlight) add(r *request, published uint16) {
 // feed tells whether r sends what the reads bring, or ends a key that they use.
 func (f *readsInFlight) feed(r *request) bool {
 	for _, piece := range r.local {
-		if slices.ContainsFunc(f.targets, spanOf(piece).overlaps) {
+		if slices.ContainsFunc(f.targets, extent.Of(piece).Overlaps) {
 			return true
 		}
 	}
@@ -74,8 +66,8 @@ func (f *readsInFlight) feed(r *request) bool {
 // Only a strict queue pair counts its reads, since a card's overlap by chance.
 func (q *QP) withinReadDepth(peer *QP) bool {
 	initiator, responder := q.context.InitiatorDepth, peer.context.ResponderResources
-	concurrent := min(q.sq.reads.count, ceilPowerOfTwo(initiator))
-	fits := responder > 0 && concurrent <= ceilPowerOfTwo(responder)
+	concurrent := min(q.sq.reads.count, extent.CeilPowerOfTwo(initiator))
+	fits := responder > 0 && concurrent <= extent.CeilPowerOfTwo(responder)
 	if !fits || initiator == 0 {
 		q.violate(ReadDepth, "%d reads at once, with initiator depth %d and %d responder resources", concurrent, initiator, responder)
 	}

@@ -1,6 +1,9 @@
 package connectx
 
-import "github.com/verbena-rdma/verbena/internal/emulator/ifc"
+import (
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
+	"github.com/verbena-rdma/verbena/internal/emulator/ifc"
+)
 
 // Rights is what a key or a queue pair allows.
 type Rights uint8
@@ -101,7 +104,7 @@ func (a *Adapter) CreateKey(context KeyContext, listSize int, list []byte) (*Key
 		return nil, BadParameter
 	}
 	k := &Key{context: context, adapter: a}
-	if err := a.keys.add(k, roundUp(listSize, keyListUnit)); err != nil {
+	if err := a.keys.add(k, extent.RoundUp(listSize, keyListUnit)); err != nil {
 		return nil, err
 	}
 	copy(k.list, list)

@@ -142,8 +142,4 @@ func storeWord(b []byte, offset int, value uint32) {
 	atomic.StoreUint32((*uint32)(unsafe.Pointer(&b[offset])), bits.ReverseBytes32(value))
 }
 
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
-
-func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
-
 func isPowerOfTwo(n int) bool { return n > 0 && n&(n-1) == 0 }

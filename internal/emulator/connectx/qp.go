@@ -1,6 +1,10 @@
 package connectx
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
+)
 
 // Transport is the kind of a queue pair.
 type Transport uint8
@@ -153,7 +157,7 @@ func (q *QP) Destroy() {
 	}
 	q.destroyed, q.context.State, q.peer = true, StateReset, nil
 	delete(f.qps, q.num)
-	f.ordered = without(f.ordered, q)
+	f.ordered = lists.Without(f.ordered, q)
 	f.retries.forget(q)
 	f.keepCounts(q)
 	q.countAsUser(-1)
@@ -178,7 +182,7 @@ func (q *QP) Detach(group [16]byte) error {
 	if !slices.Contains(q.groups, group) {
 		return BadParameter
 	}
-	q.groups = without(q.groups, group)
+	q.groups = lists.Without(q.groups, group)
 	return nil
 }
 

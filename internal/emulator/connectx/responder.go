@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // respond does at q what a sender asked for, and returns the answer that it gets.
@@ -90,7 +92,7 @@ func (q *QP) serveAtomic(sender *QP, r *request) syndrome {
 	if result != succeeded {
 		return result
 	}
-	if len(target) != 1 || spanOf(target[0]).start%atomicSize != 0 {
+	if len(target) != 1 || extent.Of(target[0]).Start%atomicSize != 0 {
 		sender.violate(BadAtomic, "address %#x is not aligned in memory", r.remoteAddress)
 		return q.refuse(remoteInvalidRequest)
 	}

@@ -3,6 +3,8 @@ package connectx
 import (
 	"slices"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
 )
 
 const (
@@ -96,7 +98,7 @@ func (r *retrier) watchFailed(q *QP) {
 
 func (r *retrier) forget(q *QP) {
 	if q.watched {
-		r.watched = without(r.watched, q)
+		r.watched = lists.Without(r.watched, q)
 	}
 }
 

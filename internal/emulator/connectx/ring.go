@@ -3,6 +3,8 @@ package connectx
 import (
 	"fmt"
 	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // Ring is the memory of a queue. A block of 64 bytes never straddles two pages.
@@ -75,8 +77,8 @@ type QueueMemory struct {
 
 // fits tells whether the adapter can use the memory for a ring of a size.
 func (m *QueueMemory) fits(size int) bool {
-	return m.Ring.size >= size && len(m.Record) == RecordSize && spanOf(m.Record).start%RecordSize == 0 &&
-		spanOf(m.Ring.first).start%blockSize == 0
+	return m.Ring.size >= size && len(m.Record) == RecordSize && extent.Of(m.Record).Start%RecordSize == 0 &&
+		extent.Of(m.Ring.first).Start%blockSize == 0
 }
 
 // placement is what a queue's memory costs, and what it does against the rules.
@@ -91,9 +93,9 @@ type placement struct {
 
 // place takes the memory of a queue that uses the first words of its record.
 func (a *Adapter) place(m *QueueMemory, words int) placement {
-	p := placement{adapter: a, line: spanOf(m.Record).start / CacheLine}
+	p := placement{adapter: a, line: extent.Of(m.Record).Start / CacheLine}
 	p.charge(&m.Ring)
-	if spanOf(m.Ring.first).start%uintptr(a.spec.PageSize) != 0 {
+	if extent.Of(m.Ring.first).Start%uintptr(a.spec.PageSize) != 0 {
 		p.note("a ring does not start a page")
 	}
 	if a.recordLines[p.line]++; a.recordLines[p.line] > 1 {

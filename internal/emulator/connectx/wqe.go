@@ -1,5 +1,7 @@
 package connectx
 
+import "github.com/verbena-rdma/verbena/internal/emulator/extent"
+
 // request is a send queue entry, taken apart. The Fabric has one, which it
 // reuses, and its slices are valid only while that entry is worked on.
 type request struct {
@@ -103,7 +105,7 @@ func (q *QP) gather(r *request, segments []byte) syndrome {
 				return localOperation
 			}
 			r.local, r.length = append(r.local, segments[inlineData:end]), r.length+end-inlineData
-			segments = segments[roundUp(end, segmentSize):]
+			segments = segments[extent.RoundUp(end, segmentSize):]
 			continue
 		}
 		length := segmentLength(segments)

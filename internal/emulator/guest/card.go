@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,16 +73,20 @@ func configureCard(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = device.Close() }()
-	if err := errors.Join(setMTU(Card.Netdev), Card.configure(), awaitPort(ctx, "ACTIVE")); err != nil {
+	if err := errors.Join(Card.configure(), awaitPort(ctx, "ACTIVE")); err != nil {
 		return err
 	}
-	return cmp.Or(await(ctx, "the card's GIDs", func() bool {
+	err = await(ctx, "the card's GIDs", func() bool {
 		gids, _ := device.GIDs(0)
 		has := func(addr netip.Addr) bool {
 			return slices.ContainsFunc(gids, func(g uverbs.GIDEntry) bool { return g.Addr == addr && g.Type == uverbs.GIDRoCEv2 })
 		}
 		return has(Card.Addr) && has(Card.Addr6)
-	}), warmUp(device))
+	})
+	if err != nil {
+		return err
+	}
+	return warmUp(device)
 }
 
 // warmUp has the driver make the objects that it keeps from its first

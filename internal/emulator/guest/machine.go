@@ -1,7 +1,7 @@
 // Package guest runs a program in a throw-away QEMU guest that has Linux's
-// Soft-RoCE device or the software card, and no way to a network. The guest sees the host's files under
-// a scratch overlay. Prepare and Run are for the host; Setup and the rest are
-// for the program inside.
+// Soft-RoCE device or the software card, and no way to a network. The guest
+// sees the host's files under a scratch overlay. Prepare and Run are for the
+// host; Setup and the rest are for the program inside.
 package guest
 
 import (

@@ -57,7 +57,7 @@ func addVeth(a, b Link) error {
 
 func attributes(l Link) netlink.LinkAttrs {
 	attributes := netlink.NewLinkAttrs()
-	attributes.Name, attributes.MTU = l.Netdev, jumboMTU
+	attributes.Name = l.Netdev
 	return attributes
 }
 
@@ -70,7 +70,7 @@ func (l Link) configure() error {
 		network := &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, addr.BitLen())}
 		return netlink.AddrAdd(netdev, &netlink.Addr{IPNet: network, Flags: unix.IFA_F_NODAD})
 	}
-	return errors.Join(netlink.LinkSetUp(netdev), add(l.Addr, 24), add(l.Addr6, 64))
+	return errors.Join(netlink.LinkSetMTU(netdev, jumboMTU), netlink.LinkSetUp(netdev), add(l.Addr, 24), add(l.Addr6, 64))
 }
 
 func withNetdev(name string, do func(netlink.Link) error) error {
@@ -83,10 +83,6 @@ func withNetdev(name string, do func(netlink.Link) error) error {
 
 func setUp(name string) error        { return withNetdev(name, netlink.LinkSetUp) }
 func deleteNetdev(name string) error { return withNetdev(name, netlink.LinkDel) }
-
-func setMTU(name string) error {
-	return withNetdev(name, func(netdev netlink.Link) error { return netlink.LinkSetMTU(netdev, jumboMTU) })
-}
 
 // socketPair returns two blocking sockets that lead to each other.
 func socketPair() (a, b *os.File, err error) {

@@ -20,7 +20,6 @@ func addDummy(Link) error        { return sys.ErrNeedsLinux }
 func addVeth(_, _ Link) error    { return sys.ErrNeedsLinux }
 func setUp(string) error         { return sys.ErrNeedsLinux }
 func deleteNetdev(string) error  { return sys.ErrNeedsLinux }
-func setMTU(string) error        { return sys.ErrNeedsLinux }
 func (Link) configure() error    { return sys.ErrNeedsLinux }
 
 func socketPair() (a, b *os.File, err error) { return nil, nil, sys.ErrNeedsLinux }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
 )
 
 const cmNode = "rdma_cm"
@@ -135,7 +136,7 @@ func (cm *connectionManager) abandon(id *cmID) {
 	cm.hangUp(id)
 	cm.after(id, 0, nil)
 	if port := id.local.Port(); id.holdsPort {
-		if cm.bound[port] = without(cm.bound[port], id); len(cm.bound[port]) == 0 {
+		if cm.bound[port] = lists.Without(cm.bound[port], id); len(cm.bound[port]) == 0 {
 			delete(cm.bound, port)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"os"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
@@ -73,7 +74,7 @@ func (c *Config) withDefaults() Config {
 	if c != nil {
 		full = *c
 	}
-	full.PageSize = max(ceilPowerOfTwo(full.PageSize), os.Getpagesize())
+	full.PageSize = max(extent.CeilPowerOfTwo(full.PageSize), os.Getpagesize())
 	full.LockLimit = max(cmp.Or(full.LockLimit, sys.Unlimited), 0)
 	if full.Devices == nil {
 		full.Devices = make([]DeviceConfig, 1)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
 )
 
 // context is an open uverbs file.
@@ -113,7 +114,7 @@ func (ctx *context) freeAll() {
 			h.free(ctx)
 		}
 	}
-	ctx.dev.contexts = without(ctx.dev.contexts, ctx)
+	ctx.dev.contexts = lists.Without(ctx.dev.contexts, ctx)
 }
 
 // disassociate takes the device from under a process that still has it open.

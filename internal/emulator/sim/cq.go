@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // cq is a completion queue.
@@ -63,7 +64,7 @@ func createCQ(c *command) (err error) {
 		events:  c.eventTarget(abi.UVERBS_ATTR_CREATE_CQ_EVENT_FD, abi.UVERBS_ATTR_CREATE_CQ_USER_HANDLE),
 	}
 	spec := connectx.CQSpec{IgnoreOverrun: options&abi.IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN != 0, Strict: true, Notify: queue.notify, CaughtUp: queue.caughtUp}
-	spec.Entries = uint32(ceilPowerOfTwo(min(int(get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_CQE)), connectx.MaxCQEntries) + 1))
+	spec.Entries = uint32(extent.CeilPowerOfTwo(min(int(get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_CQE)), connectx.MaxCQEntries) + 1))
 	spec.Stride = int(driver.CqeSize)
 	if c.find(abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX) != nil {
 		spec.UAR = ctx.uars[get[uint32](c, abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX)]

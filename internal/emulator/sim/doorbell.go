@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // registerPage is one user access region, as a process has mapped it. It is
@@ -36,7 +37,7 @@ func (k *Kernel) ringLocked(register unsafe.Pointer, offset int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	page := k.lastPage
-	if base := uintptr(register) - uintptr(offset); page == nil || spanOf(page.bytes).start != base {
+	if base := uintptr(register) - uintptr(offset); page == nil || extent.Of(page.bytes).Start != base {
 		if page = k.registers[base]; page == nil {
 			return // detached, so the store went to ordinary memory
 		}

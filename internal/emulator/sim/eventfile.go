@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
 )
 
 // Event is an asynchronous event, numbered as in the kernel's enum ib_event_type.
@@ -55,7 +56,7 @@ type eventCount struct{ unread, reported uint32 }
 
 func (ctx *context) newEventFile(async bool) *eventFile {
 	f := &eventFile{ctx: ctx, async: async}
-	ctx.kernel.install(f, &f.file, func() { ctx.eventFiles = without(ctx.eventFiles, f) })
+	ctx.kernel.install(f, &f.file, func() { ctx.eventFiles = lists.Without(ctx.eventFiles, f) })
 	ctx.eventFiles = append(ctx.eventFiles, f)
 	return f
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // Usage counts what the process has open.
@@ -106,7 +107,7 @@ func (k *Kernel) Key(key uint32) (Exposure, bool) {
 // Exposed tells whether any live key reaches any byte of a buffer.
 func (k *Kernel) Exposed(buffer []byte) bool {
 	for _, e := range k.Exposures() {
-		if len(buffer) > 0 && spanOf(e.Memory).overlaps(spanOf(buffer)) {
+		if len(buffer) > 0 && extent.Of(e.Memory).Overlaps(extent.Of(buffer)) {
 			return true
 		}
 	}

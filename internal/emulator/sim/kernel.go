@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/bits"
 	"os"
 	"slices"
 	"sync"
@@ -178,15 +177,3 @@ const (
 	mask24      = 1<<24 - 1
 	segmentSize = 16
 )
-
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
-
-func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
-
-// without removes an element from a list.
-func without[T comparable](list []T, element T) []T {
-	if i := slices.Index(list, element); i >= 0 {
-		return slices.Delete(list, i, i+1)
-	}
-	return list
-}

@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
@@ -27,15 +29,15 @@ type mapping struct {
 // search returns the mapping that holds an address, or else where one would go.
 func (m *memory) search(address uintptr) (index int, found bool) {
 	return slices.BinarySearchFunc(m.mappings, address, func(candidate *mapping, address uintptr) int {
-		if s := spanOf(candidate.bytes); address < s.start || address >= s.end {
-			return cmp.Compare(s.start, address)
+		if s := extent.Of(candidate.bytes); address < s.Start || address >= s.End {
+			return cmp.Compare(s.Start, address)
 		}
 		return 0
 	})
 }
 
 func (m *memory) at(b []byte) *mapping {
-	if i, found := m.search(spanOf(b).start); found {
+	if i, found := m.search(extent.Of(b).Start); found {
 		return m.mappings[i]
 	}
 	return nil
@@ -46,13 +48,13 @@ func (k *Kernel) mapPages(length int) (*mapping, error) {
 		return nil, os.NewSyscallError("mmap", syscall.EINVAL)
 	}
 	page := k.config.PageSize
-	size := roundUp(length, page)
+	size := extent.RoundUp(length, page)
 	whole, err := sys.Host().MapAnonymous(size + page - os.Getpagesize())
 	if err != nil {
 		return nil, err
 	}
-	m := &mapping{whole: whole, bytes: whole[-spanOf(whole).start%uintptr(page):][:size]}
-	i, _ := k.memory.search(spanOf(m.bytes).start)
+	m := &mapping{whole: whole, bytes: whole[-extent.Of(whole).Start%uintptr(page):][:size]}
+	i, _ := k.memory.search(extent.Of(m.bytes).Start)
 	k.memory.mappings = slices.Insert(k.memory.mappings, i, m)
 	return m, nil
 }
@@ -103,7 +105,7 @@ func (k *Kernel) Unmap(bytes []byte) error {
 func (k *Kernel) letGo(m *mapping) bool {
 	if ctx := m.device; ctx != nil {
 		for offset := 0; offset < len(m.bytes); offset += connectx.UARSize {
-			delete(k.registers, spanOf(m.bytes[offset:]).start)
+			delete(k.registers, extent.Of(m.bytes[offset:]).Start)
 		}
 		m.device, k.lastPage = nil, nil
 		ctx.release()
@@ -115,7 +117,7 @@ func (k *Kernel) letGo(m *mapping) bool {
 }
 
 func (m *memory) unmap(old *mapping) error {
-	m.mappings = without(m.mappings, old)
+	m.mappings = lists.Without(m.mappings, old)
 	return sys.Host().Unmap(old.whole)
 }
 
@@ -145,11 +147,11 @@ func (k *Kernel) pin(address, length uint64, write bool) (pinned, error) {
 	}
 	p := pinned{bytes: userBytes(address, int(length)), charge: int64(charge)}
 	if p.mapping = k.memory.at(p.bytes); p.mapping != nil {
-		if p.mapping.unmapped || spanOf(p.bytes).end > spanOf(p.mapping.bytes).end {
+		if p.mapping.unmapped || extent.Of(p.bytes).End > extent.Of(p.mapping.bytes).End {
 			return pinned{}, syscall.EFAULT
 		}
 		p.mapping.pins++
-	} else if !pinnable(spanOf(p.bytes), write) {
+	} else if !pinnable(extent.Of(p.bytes), write) {
 		return pinned{}, syscall.EFAULT
 	}
 	k.memory.pinned += p.charge

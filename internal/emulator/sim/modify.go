@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 func modifyQPExtended(c *command, request *abi.IbUverbsExModifyQp, response *abi.IbUverbsExModifyQpResp) error {
@@ -138,7 +139,7 @@ func queryQP(c *command, request *abi.IbUverbsQueryQp, response *abi.IbUverbsQue
 		Qkey: h.QKey, RqPsn: h.ReceivePSN, SqPsn: h.SendPSN, DestQpNum: h.RemoteQP, QpAccessFlags: uint32(accessOf(h.Rights)),
 		MinRnrTimer: h.RNRTimer, Timeout: h.Timeout, RetryCnt: h.Retries, RnrRetry: h.RNRRetries,
 		// The adapter keeps only the logarithms of these, and the driver knows nothing of the send queue.
-		MaxRdAtomic: uint8(ceilPowerOfTwo(h.InitiatorDepth)), MaxDestRdAtomic: uint8(ceilPowerOfTwo(h.ResponderResources)),
+		MaxRdAtomic: uint8(extent.CeilPowerOfTwo(h.InitiatorDepth)), MaxDestRdAtomic: uint8(extent.CeilPowerOfTwo(h.ResponderResources)),
 		MaxRecvWr: q.receives, MaxRecvSge: q.receiveSGEs,
 	}
 	for state, ofAdapter := range migrationStates {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
 )
 
 // membership is a multicast group, as the core tells them apart.
@@ -42,7 +43,7 @@ func detachGroup(c *command, request *abi.IbUverbsDetachMcast, _ *noResponse) er
 	case !slices.Contains(q.groups, group):
 		return syscall.EINVAL
 	}
-	q.groups = without(q.groups, group)
+	q.groups = lists.Without(q.groups, group)
 	q.state = statesOfAdapter[q.hardware.Context().State]
 	return errnoOf(q.hardware.Detach(group.gid))
 }

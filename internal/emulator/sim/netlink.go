@@ -10,6 +10,7 @@ import (
 	"github.com/mdlayher/netlink"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/emulator/lists"
 )
 
 // socket is a socket of the RDMA netlink family.
@@ -30,7 +31,7 @@ func (k *Kernel) Netlink() (*netlink.Conn, error) {
 		return nil, syscall.EPROTONOSUPPORT
 	}
 	s := new(socket)
-	k.install(s, &s.file, func() { k.sockets = without(k.sockets, s) })
+	k.install(s, &s.file, func() { k.sockets = lists.Without(k.sockets, s) })
 	k.sockets = append(k.sockets, s)
 	return netlink.NewConn(s, uint32(s.fd)), nil
 }

@@ -7,18 +7,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
-
-// span is a range of the process's addresses.
-type span struct{ start, end uintptr }
-
-func spanOf(b []byte) span {
-	start := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
-	return span{start, start + uintptr(len(b))}
-}
-
-func (s span) overlaps(other span) bool { return s.start < other.end && other.start < s.end }
-func (s span) contains(other span) bool { return s.start <= other.start && other.end <= s.end }
 
 // userBytes is the process's memory at an address that arrived as a number.
 //
@@ -38,11 +29,11 @@ func (processMemory) At(address uint64, length int) []byte { return userBytes(ad
 
 // goHeap is the area that held a new slice at the last look. Go never unmaps
 // it, so most registrations need no look.
-var goHeap atomic.Pointer[span]
+var goHeap atomic.Pointer[extent.Span]
 
 // pinnable tells whether Linux would pin a range of this process for long.
-func pinnable(wanted span, write bool) bool {
-	if heap := goHeap.Load(); heap != nil && heap.contains(wanted) {
+func pinnable(wanted extent.Span, write bool) bool {
+	if heap := goHeap.Load(); heap != nil && heap.Contains(wanted) {
 		return true
 	}
 	maps, err := os.ReadFile("/proc/self/maps")
@@ -52,22 +43,22 @@ func pinnable(wanted span, write bool) bool {
 	for line := range strings.Lines(string(maps)) {
 		fields := strings.Fields(line)
 		area, rights, device := parseSpan(fields[0]), fields[1], fields[3]
-		if area.contains(spanOf(maps)) {
+		if area.Contains(extent.Of(maps)) {
 			goHeap.Store(&area)
 		}
 		allowed := rights[0] == 'r' && (!write || rights[1] == 'w')
-		if area.start <= wanted.start && area.overlaps(wanted) && allowed && (!write || rights[3] == 'p' || inMemory(device)) {
-			wanted.start = area.end
+		if area.Start <= wanted.Start && area.Overlaps(wanted) && allowed && (!write || rights[3] == 'p' || inMemory(device)) {
+			wanted.Start = area.End
 		}
 	}
-	return wanted.start >= wanted.end
+	return wanted.Start >= wanted.End
 }
 
-func parseSpan(text string) span {
+func parseSpan(text string) extent.Span {
 	from, to, _ := strings.Cut(text, "-")
 	start, _ := strconv.ParseUint(from, 16, 64)
 	end, _ := strconv.ParseUint(to, 16, 64)
-	return span{uintptr(start), uintptr(end)}
+	return extent.Span{Start: uintptr(start), End: uintptr(end)}
 }
 
 // inMemory tells whether a file system, named as in /proc/self/maps, has no

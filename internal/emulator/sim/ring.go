@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // queueMemory is what a queue has pinned: its ring, and the page of its doorbell record.
@@ -63,7 +64,7 @@ func (ctx *context) pinRecordPage(address uint64) (*recordPage, error) {
 func (ctx *context) unpinQueue(m *queueMemory) {
 	ctx.kernel.unpin(&m.ring)
 	if m.page.records--; m.page.records == 0 {
-		delete(ctx.recordPages, uint64(spanOf(m.page.pin.bytes).start))
+		delete(ctx.recordPages, uint64(extent.Of(m.page.pin.bytes).Start))
 		ctx.kernel.unpin(&m.page.pin)
 	}
 }

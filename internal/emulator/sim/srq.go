@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 )
 
 // srq is a shared receive queue.
@@ -58,7 +59,7 @@ func createSRQ(c *command) (err error) {
 		return syscall.EFAULT
 	}
 	spec := connectx.SRQSpec{
-		Entries: ceilPowerOfTwo(int(depth) + 1), Stride: ceilPowerOfTwo(int(max(s.sges, 1)+1) * segmentSize),
+		Entries: extent.CeilPowerOfTwo(int(depth) + 1), Stride: extent.CeilPowerOfTwo(int(max(s.sges, 1)+1) * segmentSize),
 		Domain: s.pd.num, Strict: true, Notify: s.events.notify,
 	}
 	if s.memory, err = c.ctx.pinQueue(driver.BufAddr, spec.Entries*spec.Stride, driver.DbAddr, false); err != nil {

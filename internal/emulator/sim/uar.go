@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/emulator/extent"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
@@ -67,7 +68,7 @@ func (ctx *context) Map(offset int64, length int, _ sys.MapAccess) (registers []
 		switch {
 		case ctx.gone:
 			return os.NewSyscallError("mmap", syscall.EIO)
-		case offset%int64(page) != 0 || roundUp(length, page) != page || ctx.uars[first] == nil:
+		case offset%int64(page) != 0 || extent.RoundUp(length, page) != page || ctx.uars[first] == nil:
 			return os.NewSyscallError("mmap", syscall.EINVAL)
 		}
 		m, err := k.mapPages(page)
@@ -78,7 +79,7 @@ func (ctx *context) Map(offset int64, length int, _ sys.MapAccess) (registers []
 		ctx.holds++
 		for i := range page / connectx.UARSize {
 			region := &registerPage{ctx: ctx, uar: ctx.uars[first+uint32(i)], bytes: m.bytes[i*connectx.UARSize:][:connectx.UARSize]}
-			k.registers[spanOf(region.bytes).start] = region
+			k.registers[extent.Of(region.bytes).Start] = region
 		}
 		return nil
 	})

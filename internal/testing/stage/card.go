@@ -5,8 +5,15 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
+	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
+
+// OnConnectX runs a test on the simulator and on the mlx5 device, but not on rxe.
+func OnConnectX(t *testing.T, test func(*testing.T, *rdmatest.Device)) {
+	t.Run("sim", func(t *testing.T) { test(t, rdmatest.Simulated(t)) })
+	t.Run("mlx5", func(t *testing.T) { test(t, rdmatest.MLX5(t)) })
+}
 
 // KillCard makes the software card stop answering, until ReviveCard.
 func KillCard(t testing.TB) {

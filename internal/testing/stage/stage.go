@@ -1,10 +1,11 @@
 // Package stage sets the guest up for Verbena's own tests of faults and peers.
-// Each function moves its test to the guest, as rdmatest.Guest does, and undoes
-// its change when the test ends.
+// A function that changes the machine does so only in the guest, and undoes its
+// change when the test ends.
 package stage
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -24,6 +25,20 @@ func tool(t testing.TB, program string, args ...string) {
 	t.Helper()
 	// Cleanups call this too, when the test's context has ended.
 	must(t, guest.Tool(context.Background(), program, args...))
+}
+
+// NeedGuest is for a test that starts guests of its own. It skips if they are
+// left out, or if the host can have none and this is not CI.
+func NeedGuest(t testing.TB) {
+	t.Helper()
+	if os.Getenv("VERBENA_DEVICE") != "" {
+		t.Skip("VERBENA_DEVICE leaves the guest out")
+	}
+	_, err := guest.Prepare(t.Context(), guest.Settings(), t.Output())
+	if errors.Is(err, guest.ErrUnavailable) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	must(t, err)
 }
 
 // Modules loads kernel modules, which stay loaded. Those for NFS, veth and

@@ -19,7 +19,8 @@ type Reply struct {
 
 // Buffer returns n zero bytes that last until the reply has been sent. Data
 // that is produced here and passed to [Encoder.Bulk] goes out without a copy,
-// as does a part of the request's arguments.
+// as does a part of the request's arguments. It waits while the server's replies
+// hold all the memory that they may.
 func (r *Reply) Buffer(n int) []byte {
 	if r.Allocate == nil {
 		return make([]byte, n)

@@ -96,7 +96,7 @@ func (c *TCPClient) Close() error {
 func (c *TCPClient) run(ctx context.Context, socket net.Conn) {
 	defer close(c.done)
 	var outage tcpOutage
-	limits := tcpLimits{message: c.calls.limit, calls: defaultMaxCalls}
+	limits := tcpLimits{message: c.calls.limit, calls: defaultMaxCalls, replies: newReplyMemory(defaultMaxBuffered)}
 	for socket != nil {
 		err := newTCPConn(ctx, socket, limits, c.calls, c.config.Callbacks).run()
 		if heard := c.calls.connectionLost(err); heard {

@@ -10,12 +10,15 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/lifetime"
 )
 
 // tcpLimits bounds what a peer can take. A time of zero means no limit.
 type tcpLimits struct {
 	message, calls int
 	stall, idle    time.Duration
+	replies        *replyMemory
 }
 
 // tcpConn is one connection, of a client or a server: either side can call
@@ -31,15 +34,18 @@ type tcpConn struct {
 	writing sync.Mutex
 }
 
-func newTCPConn(ctx context.Context, socket net.Conn, limits tcpLimits, calls *tcpCalls, handler Handler) *tcpConn {
+// newTCPConn makes a connection that ends at the latest with owner, the context of
+// its server or client.
+func newTCPConn(owner context.Context, socket net.Conn, limits tcpLimits, calls *tcpCalls, handler Handler) *tcpConn {
 	c := &tcpConn{socket: socket, limits: limits, calls: calls}
-	c.ctx, c.end = context.WithCancelCause(ctx)
+	c.ctx, c.end = context.WithCancelCause(owner)
+	c.ctx = lifetime.With(c.ctx, owner)
 	if address, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		remote := address.AddrPort()
 		c.remote = netip.AddrPortFrom(remote.Addr().Unmap(), remote.Port())
 	}
 	if handler != nil {
-		c.inbox = &tcpInbox{conn: c, handler: handler, released: newSignal()}
+		c.inbox = &tcpInbox{conn: c, handler: handler, replies: limits.replies.newAccount(), released: newSignal()}
 	}
 	return c
 }

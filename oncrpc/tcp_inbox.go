@@ -21,11 +21,16 @@ type tcpMessage struct {
 	record  []byte
 	request Request
 	reply   Reply
+	charge  replyCharge
 	header  []byte
 	parts   net.Buffers
 }
 
-var tcpMessages = sync.Pool{New: func() any { return new(tcpMessage) }}
+var tcpMessages = sync.Pool{New: func() any {
+	m := new(tcpMessage)
+	m.reply.Allocate = m.charge.allocate
+	return m
+}}
 
 func newTCPMessage() *tcpMessage {
 	m, _ := tcpMessages.Get().(*tcpMessage)
@@ -33,7 +38,7 @@ func newTCPMessage() *tcpMessage {
 }
 
 func (m *tcpMessage) free() {
-	m.request = Request{}
+	m.request, m.charge = Request{}, replyCharge{}
 	m.reply.Reset()
 	clear(m.parts)
 	tcpMessages.Put(m)
@@ -61,6 +66,7 @@ func (m *tcpMessage) replyRecord() net.Buffers {
 type tcpInbox struct {
 	conn     *tcpConn
 	handler  Handler
+	replies  *replyAccount
 	released signal // held has shrunk
 	workers  sync.WaitGroup
 
@@ -100,6 +106,8 @@ func (in *tcpInbox) add(m *tcpMessage) {
 // deferred call, since a handler may end its goroutine.
 func (in *tcpInbox) work(m *tcpMessage) {
 	defer in.finish(m)
+	m.charge = replyCharge{memory: in.conn.limits.replies, connection: in.replies}
+	m.charge.awaitTurn()
 	m.request.Parse(m.record)
 	m.request.Peer = in.conn
 	Serve(in.conn.ctx, in.handler, &m.request, &m.reply)
@@ -110,9 +118,11 @@ func (in *tcpInbox) finish(m *tcpMessage) {
 		logFailure(&m.request, ErrTooLarge)
 		m.reply.fail(ErrSystem)
 	}
+	m.charge.finish(m.reply.Len())
 	if in.conn.ctx.Err() == nil {
 		in.conn.send(m.replyRecord())
 	}
+	m.charge.release()
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.held -= m.cost()

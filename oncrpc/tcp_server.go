@@ -31,6 +31,10 @@ type TCPServer struct {
 	// MaxMessage is the largest call or reply: [DefaultMaxMessage]. A larger call
 	// ends its connection, and a larger reply becomes [ErrSystem].
 	MaxMessage int
+	// MaxBuffered bounds the replies that are being built or are not yet sent:
+	// 512 MiB, and an eighth of it for one connection. Beyond that, [Reply.Buffer]
+	// waits, and so do the further calls of a client with unread replies.
+	MaxBuffered int64
 	// StallTimeout is how long a peer may take to begin its first call, to finish
 	// a message that it has begun, or to take a reply: 30 seconds.
 	StallTimeout time.Duration
@@ -42,6 +46,9 @@ type TCPServer struct {
 	listeners map[*net.Listener]struct{}
 	conns     map[*tcpConn]struct{}
 	gone      chan struct{} // closed when the server is closed and conns is empty
+	replies   *replyMemory
+	life      context.Context // ends with Close
+	end       context.CancelCauseFunc
 }
 
 // Serve accepts connections on listener, and closes it on return. After
@@ -51,7 +58,7 @@ func (s *TCPServer) Serve(listener net.Listener) error {
 	if s.Handler == nil {
 		return errors.New("a TCPServer has no Handler")
 	}
-	if min(s.MaxConns, s.MaxCalls, s.MaxMessage) < 0 || min(s.StallTimeout, s.IdleTimeout) < 0 || s.MaxMessage > math.MaxInt32/2 {
+	if min(s.MaxConns, s.MaxCalls, s.MaxMessage) < 0 || s.MaxBuffered < 0 || min(s.StallTimeout, s.IdleTimeout) < 0 || s.MaxMessage > math.MaxInt32/2 {
 		return errors.New("a TCPServer has a negative limit, or a MaxMessage of 1 GiB or more")
 	}
 	if !s.whileOpen(func() { s.listeners[&listener] = struct{}{} }) {
@@ -84,6 +91,8 @@ func (s *TCPServer) whileOpen(f func()) bool {
 	}
 	if s.gone == nil {
 		s.listeners, s.conns, s.gone = map[*net.Listener]struct{}{}, map[*tcpConn]struct{}{}, make(chan struct{})
+		s.replies = newReplyMemory(cmp.Or(s.MaxBuffered, defaultMaxBuffered))
+		s.life, s.end = context.WithCancelCause(context.Background())
 	}
 	f()
 	return true
@@ -97,9 +106,9 @@ func (s *TCPServer) admit(socket net.Conn) {
 		}
 		limits := tcpLimits{
 			message: cmp.Or(s.MaxMessage, DefaultMaxMessage), calls: cmp.Or(s.MaxCalls, defaultMaxCalls),
-			stall: cmp.Or(s.StallTimeout, defaultStallTimeout), idle: cmp.Or(s.IdleTimeout, defaultIdleTimeout),
+			stall: cmp.Or(s.StallTimeout, defaultStallTimeout), idle: cmp.Or(s.IdleTimeout, defaultIdleTimeout), replies: s.replies,
 		}
-		conn = newTCPConn(context.Background(), socket, limits, newTCPCalls(limits.message), s.Handler)
+		conn = newTCPConn(s.life, socket, limits, newTCPCalls(limits.message), s.Handler)
 		s.conns[conn] = struct{}{}
 	})
 	if conn == nil {
@@ -137,6 +146,7 @@ func (s *TCPServer) Close() error {
 		conn.end(ErrServerClosed)
 		_ = conn.socket.Close()
 	})
+	s.end(ErrServerClosed)
 	return nil
 }
 

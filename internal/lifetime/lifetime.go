@@ -1,0 +1,24 @@
+// Package lifetime lets a transport tell a handler's wrapper why a context may end.
+// A reply cache keeps a call running past its connection, but not past its server.
+package lifetime
+
+import "context"
+
+// Of holds the contexts that end with a call's connection and with its server.
+type Of struct{ Connection, Server context.Context }
+
+type key struct{}
+
+// With returns the context for the handlers of a connection.
+func With(connection, server context.Context) context.Context {
+	return context.WithValue(connection, key{}, Of{connection, server})
+}
+
+// From returns what [With] was given. For another context, that is the context
+// itself and a server that never closes.
+func From(ctx context.Context) Of {
+	if of, ok := ctx.Value(key{}).(Of); ok {
+		return of
+	}
+	return Of{ctx, context.Background()}
+}

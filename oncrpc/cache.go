@@ -8,8 +8,11 @@ import (
 	"hash/maphash"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/lifetime"
 )
 
 const (
@@ -17,6 +20,8 @@ const (
 	defaultCacheAge   = 5 * time.Minute
 	// entryOverhead is about what an entry and its key take beyond the reply.
 	entryOverhead = 384
+	// handlerOverhead is about what a running call takes beyond its arguments.
+	handlerOverhead = 16 << 10
 )
 
 // CacheConfig holds the settings of [CacheReplies]. Nil or a zero field means
@@ -36,8 +41,12 @@ type CacheConfig struct {
 // CacheReplies wraps handler in a duplicate-request cache. A call that a client
 // sends again, after it lost the reply with its connection, gets the first
 // outcome and does not run again. If the first is still running, it waits.
-// Errors are outcomes too, also that of a handler which gave up when its connection
-// ended; only [ErrNotRun] is not kept.
+// Errors are outcomes too; only [ErrNotRun] is not kept.
+//
+// So that the outcome is the call's own, its context outlives its connection. It
+// ends when the server closes, or when no duplicate has waited for MaxAge. Such
+// calls may hold MaxBytes of arguments, with 16 KiB more for each; further ones
+// end with their connection.
 //
 // Calls are the same if their IP address, XID, procedure, credential and
 // arguments are. The source port is ignored, since it changes on reconnecting.
@@ -53,6 +62,9 @@ type replyCache struct {
 	handler Handler
 	config  CacheConfig
 	seed    maphash.Seed
+
+	// orphaned is the memory of the running calls that have lost their connection.
+	orphaned atomic.Int64
 
 	mu      sync.Mutex
 	entries map[cacheKey]*cacheEntry
@@ -72,6 +84,8 @@ type cacheKey struct {
 type cacheEntry struct {
 	key      cacheKey
 	done     chan struct{}
+	waiting  atomic.Int32 // duplicates
+	wanted   atomic.Bool  // one has waited since outlive last looked
 	expires  time.Time
 	results  Encoder
 	verifier Auth
@@ -91,7 +105,7 @@ func (c *replyCache) ServeRPC(ctx context.Context, request *Request, reply *Repl
 	}
 	entry.err = ErrSystem // stands if the handler panics
 	defer c.finish(entry)
-	err := outcome(request, c.handler.ServeRPC(ctx, request, reply))
+	err := outcome(request, c.run(ctx, entry, request, reply))
 	switch {
 	case err != nil:
 		entry.err = err
@@ -99,6 +113,46 @@ func (c *replyCache) ServeRPC(ctx context.Context, request *Request, reply *Repl
 		entry.keep(reply)
 	}
 	return err
+}
+
+// run calls the handler with a context that the loss of the connection does not end.
+func (c *replyCache) run(ctx context.Context, entry *cacheEntry, request *Request, reply *Reply) error {
+	running, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer cancel(nil)
+	size := int64(len(request.Args.Rest()) + handlerOverhead)
+	defer context.AfterFunc(ctx, func() {
+		c.outlive(lifetime.From(ctx), entry, size)
+		cancel(context.Cause(ctx))
+	})()
+	if deadline, ok := ctx.Deadline(); ok {
+		limited, stop := context.WithDeadline(running, deadline)
+		defer stop()
+		return c.handler.ServeRPC(limited, request, reply)
+	}
+	return c.handler.ServeRPC(running, request, reply)
+}
+
+// outlive returns when a call whose context has ended should stop.
+func (c *replyCache) outlive(life lifetime.Of, entry *cacheEntry, size int64) {
+	if life.Connection.Err() == nil {
+		return // a handler around the cache has ended it
+	}
+	defer c.orphaned.Add(-size)
+	if total := c.orphaned.Add(size); total > size && total > int64(c.config.MaxBytes) {
+		return
+	}
+	for {
+		select {
+		case <-entry.done:
+			return
+		case <-life.Server.Done():
+			return
+		case <-time.After(c.config.MaxAge):
+			if entry.waiting.Load() == 0 && !entry.wanted.Swap(false) {
+				return
+			}
+		}
+	}
 }
 
 func (c *replyCache) key(request *Request) cacheKey {
@@ -172,9 +226,12 @@ func (e *cacheEntry) keep(reply *Reply) {
 }
 
 func (e *cacheEntry) replay(ctx context.Context, reply *Reply) error {
+	e.waiting.Add(1)
+	defer e.waiting.Add(-1)
 	select {
 	case <-e.done:
 	case <-ctx.Done():
+		e.wanted.Store(true)
 		return ctx.Err()
 	}
 	reply.buf, reply.items = append(reply.buf[:0], e.results.buf...), append(reply.items[:0], e.results.items...)

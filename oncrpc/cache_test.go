@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/lifetime"
 )
 
 type peerAt string
@@ -170,4 +172,85 @@ func TestCacheBounds(t *testing.T) {
 		step("too large", 5, 5000, 1, nil)
 		step("too large to replay", 5, 5000, 0, ErrSystem)
 	})
+}
+
+func TestACallOutlivesItsConnection(t *testing.T) {
+	const long = 3 * defaultCacheAge
+	for name, test := range map[string]struct {
+		then  func(resend, closeServer func())
+		ended bool
+	}{
+		"a resend comes late":   {func(_, _ func()) { time.Sleep(defaultCacheAge - 1) }, false},
+		"a resend waits long":   {func(resend, _ func()) { resend(); time.Sleep(long) }, false},
+		"no resend comes":       {func(_, _ func()) { time.Sleep(defaultCacheAge) }, true},
+		"the server has closed": {func(_, closeServer func()) { closeServer() }, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			server, closeServer := context.WithCancel(t.Context())
+			defer closeServer()
+			connection, disconnect := context.WithCancel(server)
+			g := newGate()
+			handler := &counter{then: g}
+			cache, message := CacheReplies(handler, nil), callMessage(heldCall(), 1)
+			go answer(lifetime.With(connection, server), cache, somePeer, message)
+			<-g.entered
+			disconnect()
+			test.then(func() { go answer(t.Context(), cache, somePeer, message) }, closeServer)
+			synctest.Wait()
+			close(g.open)
+			if got := bytes.HasSuffix(answer(t.Context(), cache, somePeer, message), []byte("held")); got == test.ended || handler.runs.Load() != 1 {
+				t.Errorf("%s: %d runs, and the resend got the result: %v", name, handler.runs.Load(), got)
+			}
+		})
+	}
+}
+
+func TestAnOuterHandlerStillEndsACachedCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(lifetime.With(t.Context(), t.Context()))
+		start := time.Now()
+		time.AfterFunc(time.Second, cancel)
+		if answer(ctx, CacheReplies(newGate(), nil), somePeer, callMessage(heldCall(), 1)); time.Since(start) != time.Second {
+			t.Errorf("the call ran for %v", time.Since(start))
+		}
+	})
+}
+
+func TestCallsWithNoConnectionAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, running := newGate(), atomic.Int32{}
+		defer close(g.open)
+		cache := CacheReplies(g, &CacheConfig{MaxBytes: 10*handlerOverhead + 1000})
+		lost, disconnect := context.WithCancel(t.Context())
+		disconnect()
+		for xid := range uint32(100) {
+			running.Add(1)
+			go func() {
+				answer(lost, cache, somePeer, callMessage(heldCall(), xid))
+				running.Add(-1)
+			}()
+			synctest.Wait()
+		}
+		if running.Load() != 10 {
+			t.Errorf("%d calls still run, want 10", running.Load())
+		}
+	})
+}
+
+func TestAResendOverTCPGetsTheRealResult(t *testing.T) {
+	g := newGate()
+	handler := &counter{then: g}
+	server := &TCPServer{Handler: CacheReplies(handler, nil)}
+	address := serve(t, server)
+	first := dialRaw(t, address)
+	first.send(callMessage(heldCall(), 1))
+	<-g.entered
+	first.send([]byte("not RPC, so the server hangs up"))
+	first.wantClosed(t)
+	second := dialRaw(t, address)
+	second.send(callMessage(heldCall(), 1))
+	close(g.open)
+	if reply := second.receive(); !bytes.HasSuffix(reply, []byte("held")) || handler.runs.Load() != 1 {
+		t.Errorf("%d runs gave %x", handler.runs.Load(), reply)
+	}
 }

@@ -37,6 +37,9 @@ type Call struct {
 	Results Decoder
 	// Err is the outcome.
 	Err error
+	// Resent says that the call was sent more than once. A refusal then speaks only
+	// for the last copy: an earlier one may have run, or may still be running.
+	Resent bool
 
 	results []byte
 	placed  []int

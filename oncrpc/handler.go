@@ -14,7 +14,7 @@ import (
 type Handler interface {
 	// ServeRPC reads request.Args and writes the results to reply. Neither they
 	// nor the slices that they hand out may be used after it returns. ctx ends
-	// with the connection.
+	// with the connection, except behind [CacheReplies].
 	//
 	// An error takes the place of the results. [ErrProgramUnavailable],
 	// [ErrProcedureUnavailable], [ErrGarbageArgs], a [*VersionError] and an

@@ -63,6 +63,7 @@ func newTCPCalls(limit int) *tcpCalls {
 
 // add queues a call. The caller holds mu.
 func (t *tcpCalls) add(call *Call, owner *tcpPipeline) error {
+	call.Resent = false
 	if t.closed != nil {
 		return t.closed
 	}
@@ -107,7 +108,7 @@ func (t *tcpCalls) appendQueued(dst []byte) []byte {
 	defer t.mu.Unlock()
 	for t.queue.Len() > 0 && len(dst) < sendBatch {
 		c, _ := t.queue.Remove(t.queue.Front()).(*tcpCall)
-		c.waiting, c.sent = nil, true
+		c.waiting, c.Resent, c.sent = nil, c.sent, true
 		dst = recordmark.Append(dst, c.HeaderLen()+c.Args.Len())
 		dst = c.Args.AppendTo(c.AppendHeader(dst, c.xid))
 	}
@@ -184,6 +185,7 @@ func (t *tcpCalls) pipeline() *tcpPipeline {
 
 func (t *tcpCalls) call(ctx context.Context, call *Call) error {
 	if err := ctx.Err(); err != nil {
+		call.Resent = false
 		call.SetError(err)
 		return err
 	}

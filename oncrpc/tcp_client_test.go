@@ -101,7 +101,7 @@ func TestOnlyIdempotentCallsAreSentAgain(t *testing.T) {
 	second.send(words(xid+1, 1, 0, 0, 0, 0))     // a reply to the call that has ended
 	second.send(callMessage(echoCall(nil), xid)) // a callback, with no handler for it
 	second.send(answer(t.Context(), echo, nil, sent))
-	if call := finishAll(t, p, 1)[0]; call != safe || string(call.Results.Bulk()) != "safe" {
+	if call := finishAll(t, p, 1)[0]; call != safe || !safe.Resent || unsafe.Resent || string(call.Results.Bulk()) != "safe" {
 		t.Fatalf("the call ended with %v", call.Err)
 	}
 	p.Start(echoCall([]byte("next")))

@@ -36,7 +36,8 @@ type Client struct {
 var _ oncrpc.Client = (*Client)(nil)
 
 // Dial connects to a server at HOST or HOST:PORT. The device follows from the
-// route to it. ctx bounds only the connecting.
+// route to it. ctx bounds only this first connection. Later ones go to the IP
+// address that answered it.
 func Dial(ctx context.Context, address string, config *ClientConfig) (*Client, error) {
 	settings, err := config.withDefaults()
 	if err != nil {
@@ -51,6 +52,8 @@ func Dial(ctx context.Context, address string, config *ClientConfig) (*Client, e
 	if err != nil {
 		return nil, err
 	}
+	// The name may stand for several servers, and only this one knows the calls so far.
+	cl.address = c.cm.RemoteAddr().String()
 	cl.life, cl.end = context.WithCancel(context.Background())
 	e.scratch = frwr.NewArena()
 	if settings.ReconnectTimeout >= 0 {
@@ -123,7 +126,7 @@ func (cl *Client) adopt(c *conn) {
 	e := cl.endpoint
 	cl.terms = Terms{c.cm.Path(), c.pool.Strategy(), c.sendLimit, c.recvLimit}
 	c.alert = make(chan struct{}, 1)
-	c.begin()
+	c.begin(cl.life)
 	if e.closed != nil {
 		c.fail(e.closed)
 	}

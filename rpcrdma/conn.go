@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/lifetime"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -42,8 +43,9 @@ type conn struct {
 }
 
 // begin makes an established connection its endpoint's current one.
-func (c *conn) begin() {
+func (c *conn) begin(owner context.Context) {
 	c.ctx, c.stop = context.WithCancelCause(c.cm.Context())
+	c.ctx = lifetime.With(c.ctx, owner)
 	c.peer, c.device = c.cm.RemoteAddr(), c.cm.Device().Name()
 	c.initRequester()
 	c.probeTimer = stoppedTimer(c.probe)

@@ -85,6 +85,7 @@ func (e *endpoint) submit(call *oncrpc.Call, w *waiter) *request {
 		r = new(request)
 	}
 	r.call, r.waiter, r.xid, r.sends = call, w, e.newXID(), 0
+	call.Resent = false
 	w.outstanding++
 	err := e.closed
 	if err == nil {

@@ -93,6 +93,7 @@ func (c *conn) issueCalls() {
 		c.sent++
 		c.live++
 		if r.sends++; r.sends > 1 {
+			r.call.Resent = true
 			c.note(CallResent, r.xid, 0, 0, nil)
 		}
 		c.note(CallSent, r.xid, 0, len(message), nil)

@@ -24,6 +24,9 @@ type Server struct {
 	// accepting ends with Shutdown or Close.
 	accepting     context.Context
 	stopAccepting context.CancelFunc
+	// life ends with Close.
+	life context.Context
+	end  context.CancelFunc
 
 	arena        *frwr.Arena
 	buffered     allowance
@@ -64,6 +67,7 @@ func Listen(ctx context.Context, address string, handler oncrpc.Handler, config 
 		recorder: recorder{trace: settings.Trace}, conns: map[*conn]struct{}{}, finished: make(chan struct{}),
 	}
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
+	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
 }
 
@@ -180,6 +184,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // context of the handlers that still run, and does not wait for them.
 func (s *Server) Close() error {
 	err := s.stop(func(c *conn) { c.fail(oncrpc.ErrServerClosed) })
+	s.end()
 	<-s.finished
 	return err
 }

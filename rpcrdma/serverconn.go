@@ -63,7 +63,7 @@ func (s *Server) welcome(cm *rdmacm.Conn) {
 	s.mu.Lock()
 	c.mu.Lock()
 	s.conns[c] = struct{}{}
-	c.begin()
+	c.begin(s.life)
 	c.startPatrol()
 	c.watchdog = stoppedTimer(c.watch)
 	if s.stopped {

@@ -17,7 +17,8 @@ type StreamConfig struct {
 	ServerConfig
 	// ReplyTimeout is how long the server may leave a call unanswered, or leave
 	// calls waiting and read none. The connection is then closed, which is how
-	// RDMA tells a client that a reply is lost. The default is 2 minutes.
+	// RDMA tells a client that a reply is lost. The server may still answer a
+	// [Procedure.Once] call, for the client's resend. The default is 2 minutes.
 	ReplyTimeout time.Duration
 	// CacheBytes bounds the replies that are kept for [Procedure.Once]. The
 	// default is that of [oncrpc.CacheConfig.MaxBytes].
@@ -140,13 +141,13 @@ func (l *StreamListener) serveRPC(ctx context.Context, request *oncrpc.Request, 
 
 // relay passes a call to the stream's server, and its reply back unchanged. The
 // exchange's RPC header stands for all of the reply that precedes a bulk item.
-func (l *StreamListener) relay(_ context.Context, request *oncrpc.Request, _ *oncrpc.Reply) error {
+func (l *StreamListener) relay(ctx context.Context, request *oncrpc.Request, _ *oncrpc.Reply) error {
 	x := request.Peer.(relayPeer).exchange
 	procedure := l.binding(request)
 	itemOffset := procedure.argumentOffset(x.message, &request.Args)
 	// The arguments are the server's to judge, so no failure to decode may stay.
 	defer request.Args.Reset(nil)
-	record, err := l.streamOf(x.conn).exchange(x, itemOffset)
+	record, err := l.streamOf(x.conn).exchange(ctx, x, itemOffset)
 	if err != nil {
 		// Any error that is returned is what a client gets if it calls again.
 		switch {

@@ -1,6 +1,7 @@
 package rpcrdma
 
 import (
+	"context"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/recordmark"
@@ -11,6 +12,7 @@ import (
 // server has both read all of it and answered it, in either order.
 type streamCall struct {
 	x     *exchange
+	ctx   context.Context // ends when no client can get the reply any more
 	begun time.Duration
 	// parts are what is left to read: the record mark, the call up to the data
 	// of its bulk item, and the rest.
@@ -25,7 +27,7 @@ type streamCall struct {
 
 // exchange has the server answer a call, whose bulk item starts at itemOffset.
 // It returns the reply in a buffer of the server's arena.
-func (s *stream) exchange(x *exchange, itemOffset int) ([]byte, error) {
+func (s *stream) exchange(ctx context.Context, x *exchange, itemOffset int) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil || s.clientGone {
@@ -35,7 +37,7 @@ func (s *stream) exchange(x *exchange, itemOffset int) ([]byte, error) {
 	if call == nil {
 		call = &streamCall{finished: make(chan struct{}, 1)}
 	}
-	call.x = x
+	call.x, call.ctx = x, ctx
 	call.parts = [...][]byte{recordmark.Append(call.mark[:0], len(x.message)), x.message[:itemOffset], x.message[itemOffset:]}
 	if s.unread.len() == 0 {
 		s.unreadSince = time.Since(epoch)

@@ -203,7 +203,8 @@ func (s *stream) endIfForsaken() {
 	}
 }
 
-// inspect ends a stream whose server has stalled (RFC 8166, section 4.5.4).
+// inspect ends the connection of a server that has stalled (RFC 8166, section
+// 4.5.4). The stream stays open while the client's resend could get a late reply.
 func (s *stream) inspect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -224,5 +225,18 @@ func (s *stream) inspect() {
 	s.conn.mu.Lock()
 	s.conn.fail(errReplyTimeout)
 	s.conn.mu.Unlock()
-	s.end(errReplyTimeout)
+	if s.replyIsWanted() {
+		s.patrol.Reset(s.replyTimeout)
+	} else {
+		s.end(errReplyTimeout)
+	}
+}
+
+func (s *stream) replyIsWanted() bool {
+	for _, call := range s.unanswered {
+		if call.ctx.Err() == nil {
+			return true
+		}
+	}
+	return false
 }

@@ -162,6 +162,27 @@ func TestStreamRunsAResentCallOnce(t *testing.T) {
 	})
 }
 
+// A hard mount sends the call again for as long as it takes.
+func TestStreamPassesOnAReplyThatComesAfterTheTimeout(t *testing.T) {
+	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
+		const timeout = 500 * time.Millisecond
+		rig := newStreamRig(t, anyPort(d), rpcrdma.NFS3, rpcrdma.StreamConfig{ReplyTimeout: timeout})
+		write := nfsCall(1, nfsWrite, writeArgs(noise(1, 99)))
+		client := usualClient.dial(t, rig.address())
+		client.post(wire.Header{}, write)
+		server := rig.accept()
+		server.wantCall(write)
+		client.wantSilentEnd()
+
+		client = usualClient.dial(t, rig.address())
+		client.post(wire.Header{}, write)
+		time.Sleep(2 * timeout)
+		server.write(rpcReply(1, 11))
+		client.wantReply(rpcReply(1, 11))
+		equal(t, "the old connection's end", server.readError(), io.EOF)
+	})
+}
+
 func TestStreamDoesNotRepeatACallThatMayHaveRun(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		rig := newStreamRig(t, anyPort(d), rpcrdma.NFS3, rpcrdma.StreamConfig{})

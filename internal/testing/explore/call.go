@@ -121,7 +121,7 @@ func (w *world) launch(client *client, calls []*call, timeout time.Duration) {
 	w.mu.Lock()
 	w.jobs = append(w.jobs, j)
 	w.mu.Unlock()
-	w.tell("start", calls[0].id, "and", len(calls)-1, "more, with timeout", timeout)
+	w.Tell("start", calls[0].id, "and", len(calls)-1, "more, with timeout", timeout)
 	w.spawn(func() {
 		if len(calls) == 1 {
 			_ = client.Call(ctx, &calls[0].Call)
@@ -173,7 +173,7 @@ func (w *world) cancelJob() {
 }
 
 func (j *job) cancel(w *world) {
-	w.tell("cancel", j.calls[0].id)
+	w.Tell("cancel", j.calls[0].id)
 	w.mu.Lock()
 	if now := time.Now(); j.givenUp.IsZero() || now.Before(j.givenUp) {
 		j.givenUp = now

@@ -22,20 +22,20 @@ var canaries = bytes.Repeat([]byte{canary}, 2*largestPart)
 // ended checks a call at the moment that it comes back.
 func (w *world) ended(c *call) {
 	if c.ends.Add(1) > 1 {
-		w.fail("call %d ended twice", c.id)
+		w.Fail("call %d ended twice", c.id)
 	}
 	for _, b := range c.buffers {
 		if w.kernel.Exposed(b.bytes) {
-			w.fail("call %d came back with a live key to its buffer", c.id)
+			w.Fail("call %d came back with a live key to its buffer", c.id)
 		}
 	}
 	switch {
 	case c.Err != nil:
-		w.tell("call failed", c.id, c.Err)
+		w.Tell("call failed", c.id, c.Err)
 	case c.results.matches(&c.Results):
-		w.tell("call succeeded", c.id)
+		w.Tell("call succeeded", c.id)
 	default:
-		w.fail("call %d succeeded with wrong bytes", c.id)
+		w.Fail("call %d succeeded with wrong bytes", c.id)
 	}
 	for _, b := range c.buffers {
 		copy(b.bytes, canaries)
@@ -52,13 +52,13 @@ func (w *world) returned(j *job, c *call) {
 	givenUp := !j.givenUp.IsZero() && !time.Now().Before(j.givenUp)
 	switch late := time.Since(j.givenUp); {
 	case givenUp && late > prompt:
-		w.fail("call %d came back %v after its context ended", c.id, late)
+		w.Fail("call %d came back %v after its context ended", c.id, late)
 	case c.Err == nil || givenUp || crowded || j.client.closed || w.has(failedSyscalls) || w.failCall > 0:
 	case c.cramped && errors.Is(c.Err, rpcrdma.ErrChunk):
 	case w.troubles&^harmless == 0:
-		w.fail("call %d failed, and nothing had gone wrong: %v", c.id, c.Err)
+		w.Fail("call %d failed, and nothing had gone wrong: %v", c.id, c.Err)
 	case c.Idempotent:
-		w.fail("call %d failed, and could have been sent again: %v", c.id, c.Err)
+		w.Fail("call %d failed, and could have been sent again: %v", c.id, c.Err)
 	}
 }
 
@@ -78,7 +78,7 @@ func (w *world) checkExposures() {
 			for _, b := range c.buffers {
 				if start, end := bounds(b.bytes); start < to && from < end && start != end &&
 					(from < start || to > end || e.Atomic || e.Write != b.writable || e.Read == b.writable || c.ends.Load() > 0) {
-					w.fail("key %#x opens too much around a buffer of call %d", e.Key, c.id)
+					w.Fail("key %#x opens too much around a buffer of call %d", e.Key, c.id)
 				}
 			}
 		}
@@ -91,9 +91,9 @@ func (w *world) checkViolations() {
 		// or in a bind that a stalled send queue has not reached.
 		deadKey := v.Rule == connectx.RemoteProtection || v.Rule == connectx.BadInvalidation || v.Rule == connectx.BadBind
 		if deadKey && w.graceHasEnded() {
-			w.tell("dead key used", v)
+			w.Tell("dead key used", v)
 		} else {
-			w.fail("%v", v)
+			w.Fail("%v", v)
 		}
 	}
 }
@@ -116,7 +116,7 @@ func (w *world) checkLeftovers() {
 	}
 	// Each client has a domain, and the server one.
 	if u := w.kernel.Usage(); u.QPs > connections || u.CQs > u.QPs || u.PDs > min(u.QPs, len(w.clients)+1) {
-		w.fail("%d connections are left, and hold %v", connections, u)
+		w.Fail("%d connections are left, and hold %v", connections, u)
 	}
 }
 
@@ -125,7 +125,7 @@ func (w *world) audit() {
 	for _, j := range w.jobs {
 		for _, c := range j.calls {
 			if c.ends.Load() == 0 {
-				w.fail("call %d never ended", c.id)
+				w.Fail("call %d never ended", c.id)
 			}
 		}
 	}
@@ -135,25 +135,25 @@ func (w *world) audit() {
 		}
 	}
 	if pinned := w.kernel.Ledger().Pinned(); pinned != 0 {
-		w.fail("the ledger still shows %d pinned bytes", pinned)
+		w.Fail("the ledger still shows %d pinned bytes", pinned)
 	}
 	if err := w.kernel.Close(); err != nil {
-		w.fail("%v", err)
+		w.Fail("%v", err)
 	}
 }
 
 func (w *world) auditCall(c *call) {
 	switch runs := c.runs.Load(); {
 	case runs > 1 && !c.Idempotent:
-		w.fail("call %d is not idempotent, and ran %d times", c.id, runs)
+		w.Fail("call %d is not idempotent, and ran %d times", c.id, runs)
 	case runs == 0 && c.Err == nil:
-		w.fail("call %d succeeded, and never ran", c.id)
+		w.Fail("call %d succeeded, and never ran", c.id)
 	case runs > 0 && c.Err != nil && !errors.Is(c.Err, oncrpc.ErrOutcomeUnknown):
-		w.fail("call %d ran, and its error says that it did not: %v", c.id, c.Err)
+		w.Fail("call %d ran, and its error says that it did not: %v", c.id, c.Err)
 	}
 	for _, b := range c.buffers {
 		if !bytes.HasPrefix(canaries, b.bytes) {
-			w.fail("a buffer of call %d changed after it came back", c.id)
+			w.Fail("a buffer of call %d changed after it came back", c.id)
 		}
 	}
 }

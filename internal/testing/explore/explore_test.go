@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/testing/seeds"
 )
 
 const quickRun = 1000
@@ -23,7 +24,7 @@ func TestSeeds(t *testing.T) {
 		n /= 5
 	}
 	totals := Seeds(t, *first, n)
-	if t.Failed() || totals[seedsRun] < quickRun {
+	if t.Failed() || totals[seeds.Run] < quickRun {
 		return
 	}
 	// A schedule that no longer reaches these proves little.
@@ -46,8 +47,8 @@ func TestEachSystemCallFailsInTurn(t *testing.T) {
 		p := newPlan(1)
 		p.strategy, p.troubles, p.actions, p.clients = strategy, closes|restarts, 12, 1
 		for p.failCall = 1; !t.Failed(); p.failCall++ {
-			totals := Totals{}
-			if run(t, p).addTo(totals); totals[syscallFailed] == 0 {
+			totals := seeds.Totals{}
+			if run(t, p).AddTo(totals); totals[syscallFailed] == 0 {
 				break
 			}
 		}

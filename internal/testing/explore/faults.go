@@ -29,7 +29,7 @@ func (f *injector) attach(w *world) {
 	w.kernel.OnWork(func(work connectx.Work) connectx.Fault {
 		fault := f.forWork(work)
 		if fault != connectx.NoFault {
-			w.tell("fault: "+fault.String(), work.Op, "on QP", work.QP, "flushed", work.Flushed)
+			w.Tell("fault: "+fault.String(), work.Op, "on QP", work.QP, "flushed", work.Flushed)
 		}
 		return fault
 	})
@@ -42,7 +42,7 @@ func (f *injector) attach(w *world) {
 		if f.eventsLeft--; f.eventsLeft != 0 {
 			return connectx.NoFault
 		}
-		w.tell("fault: "+f.event.String()+" an event", event)
+		w.Tell("fault: "+f.event.String()+" an event", event)
 		return f.event
 	})
 	w.kernel.OnSyscall(func(call sim.Syscall) error {
@@ -51,7 +51,7 @@ func (f *injector) attach(w *world) {
 		if f.callsLeft--; f.callsLeft != 0 {
 			return nil
 		}
-		w.tell(syscallFailed, call)
+		w.Tell(syscallFailed, call)
 		return syscall.ENOMEM
 	})
 }
@@ -134,16 +134,16 @@ func (w *world) breakQP() {
 		return
 	}
 	if number := pick(w.random, qps...).Num; oneIn(w.random, 2) {
-		w.tell("fault: fail a queue pair", number)
+		w.Tell("fault: fail a queue pair", number)
 		w.kernel.FailQP(number)
 	} else {
-		w.tell("fault: cut a path", number)
+		w.Tell("fault: cut a path", number)
 		w.kernel.Break(number)
 	}
 }
 
 func (w *world) dropLink() {
-	w.tell("fault: take the link down")
+	w.Tell("fault: take the link down")
 	w.kernel.SetLink(deviceName, false)
 }
 
@@ -155,12 +155,12 @@ func (w *world) strayEvent() {
 	event := sim.CMEvent{ID: pick(w.random, ids...).ID, Type: pick(w.random,
 		sim.AddrResolved, sim.AddrError, sim.RouteResolved, sim.RouteError, sim.ConnectError, sim.Unreachable,
 		sim.Rejected, sim.Established, sim.Disconnected, sim.AddrChange, sim.TimewaitExit)}
-	w.tell("fault: a stray event", event)
+	w.Tell("fault: a stray event", event)
 	w.kernel.InjectCMEvent(event)
 }
 
 func (w *world) removeDevice() {
-	w.tell("fault: remove the device")
+	w.Tell("fault: remove the device")
 	// If the event comes late, a failed post or registration is the first sign.
 	w.faults.mu.Lock()
 	w.faults.removal = pick(w.random, connectx.NoFault, connectx.Hold)

@@ -79,11 +79,11 @@ func (w *world) serve(ctx context.Context, request *oncrpc.Request, reply *oncrp
 	}
 	w.mu.Unlock()
 	if c == nil {
-		w.fail("a handler got call %d, which nobody made", id)
+		w.Fail("a handler got call %d, which nobody made", id)
 		return oncrpc.ErrGarbageArgs
 	}
 	first := c.runs.Add(1) == 1
-	w.tell("run", id)
+	w.Tell("run", id)
 	// The arguments must last for as long as the handler does, also past the connection's end.
 	time.Sleep(c.takes)
 	if first && c.callback != nil {
@@ -93,7 +93,7 @@ func (w *world) serve(ctx context.Context, request *oncrpc.Request, reply *oncrp
 		w.ended(c.callback)
 	}
 	if !c.args.matches(&request.Args) {
-		w.fail("the handler of call %d got wrong bytes", id)
+		w.Fail("the handler of call %d got wrong bytes", id)
 	}
 	reply.Opaque(c.results.inline)
 	for i, item := range c.results.bulk {

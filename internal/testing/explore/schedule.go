@@ -88,7 +88,7 @@ func (w *world) passTime() {
 
 // repair undoes the lasting faults, and replaces what has closed.
 func (w *world) repair() {
-	w.tell("repair")
+	w.Tell("repair")
 	w.kernel.RestoreDevice(deviceName)
 	w.kernel.SetLink(deviceName, true)
 	w.kernel.Release()
@@ -118,7 +118,7 @@ func (w *world) heal() {
 		}
 	}
 	if !w.settle(longest) {
-		w.fail("%d calls, dials or closes have not ended %v after the last fault", w.busy.Load(), longest)
+		w.Fail("%d calls, dials or closes have not ended %v after the last fault", w.busy.Load(), longest)
 	}
 }
 
@@ -128,7 +128,7 @@ func (w *world) probe() {
 	const tries = 3
 	for place := range w.clients {
 		var err error
-		for try := 0; try < tries && !w.failed(); try++ {
+		for try := 0; try < tries && !w.Failed(); try++ {
 			w.repair()
 			w.settle(time.Minute)
 			if err = context.Canceled; w.ready(place) != nil {
@@ -143,7 +143,7 @@ func (w *world) probe() {
 			}
 		}
 		if err != nil {
-			w.fail("client %d does not recover: %v", place, err)
+			w.Fail("client %d does not recover: %v", place, err)
 		}
 	}
 }
@@ -160,7 +160,7 @@ func (w *world) closeAll() {
 		}
 	}
 	if !w.settle(time.Minute) {
-		w.fail("%d goroutines are still in the library after Close", w.busy.Load())
+		w.Fail("%d goroutines are still in the library after Close", w.busy.Load())
 	}
 	// Handlers may outlive their server.
 	w.sleep(2 * longestHandler)

@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/seeds"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -22,7 +23,7 @@ const deviceName = "mlx5_0"
 // world is one seed's host, server and clients.
 type world struct {
 	plan
-	story
+	*seeds.Story
 	random *rand.Rand // only for the goroutine that plays the schedule
 	kernel *sim.Kernel
 	arena  *frwr.Arena
@@ -43,12 +44,11 @@ type client struct {
 	closed bool
 }
 
-func newWorld(p plan) *world {
+func newWorld(p plan, story *seeds.Story) *world {
 	w := &world{
-		plan: p, random: rand.New(rand.NewPCG(p.seed, 1)), kernel: sim.New(&p.host),
+		plan: p, Story: story, random: rand.New(rand.NewPCG(p.seed, 1)), kernel: sim.New(&p.host),
 		arena: frwr.NewArena(), clients: make([]*client, p.clients),
 	}
-	w.began = time.Now()
 	w.faults.attach(w)
 	return w
 }
@@ -64,7 +64,7 @@ func (w *world) play() {
 		w.rest()
 	}
 	for range w.actions {
-		if w.failed() {
+		if w.Failed() {
 			break
 		}
 		w.act()
@@ -111,7 +111,7 @@ func (w *world) trace(side string) func(rpcrdma.Event) {
 	if !w.traced {
 		return nil
 	}
-	return func(e rpcrdma.Event) { w.tell("event "+e.Kind.String(), side, e.Err) }
+	return func(e rpcrdma.Event) { w.Tell("event "+e.Kind.String(), side, e.Err) }
 }
 
 // listen starts a server if there is none.
@@ -129,7 +129,7 @@ func (w *world) listen() {
 	config := w.limits
 	config.Polling, config.Credits, config.InlineSize, config.Trace = uverbs.Sleep, w.serverCredits, w.serverInline, w.trace("server")
 	server, err := rpcrdma.Listen(context.Background(), address, oncrpc.HandlerFunc(w.serve), &config)
-	if w.tell("listen", err); err != nil {
+	if w.Tell("listen", err); err != nil {
 		return
 	}
 	w.mu.Lock()
@@ -137,7 +137,7 @@ func (w *world) listen() {
 	w.mu.Unlock()
 	go func() {
 		if err := server.Serve(); !errors.Is(err, oncrpc.ErrServerClosed) {
-			w.tell("listener lost", err)
+			w.Tell("listener lost", err)
 			w.stopServer(server, 0)
 		}
 	}()
@@ -155,9 +155,9 @@ func (w *world) stopServer(server *rpcrdma.Server, grace time.Duration) {
 		if grace > 0 {
 			ctx, cancel := context.WithTimeout(context.Background(), grace)
 			defer cancel()
-			w.tell("shut down", server.Shutdown(ctx))
+			w.Tell("shut down", server.Shutdown(ctx))
 		}
-		w.tell("server closed", server.Close())
+		w.Tell("server closed", server.Close())
 	})
 }
 
@@ -181,7 +181,7 @@ func (w *world) dial(place int) {
 			Polling: uverbs.Sleep, Strategy: w.strategy, Credits: w.clientCredits, InlineSize: w.clientInline,
 			CancelGrace: cancelGrace, Callbacks: w.callbacks(), Trace: w.trace("client"),
 		})
-		w.tell("dial", place, err)
+		w.Tell("dial", place, err)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if c.Client = dialled; err != nil {
@@ -210,9 +210,9 @@ func (w *world) closeClient(place int) {
 	c.closed, w.clients[place] = true, nil
 	w.spawn(func() {
 		began := time.Now()
-		w.tell("client closed", place, c.Close())
+		w.Tell("client closed", place, c.Close())
 		if took := time.Since(began); took > prompt {
-			w.fail("closing client %d took %v", place, took)
+			w.Fail("closing client %d took %v", place, took)
 		}
 	})
 }

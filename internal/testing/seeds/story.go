@@ -1,4 +1,4 @@
-package explore
+package seeds
 
 import (
 	"fmt"
@@ -7,8 +7,14 @@ import (
 	"time"
 )
 
-// story is what happened in one seed. It is safe for concurrent use.
-type story struct {
+// Totals counts what happened in some seeds, by kind.
+type Totals map[string]int
+
+// Run is the kind that counts the seeds themselves.
+const Run = "seeds"
+
+// Story is what happened in one seed. It is safe for concurrent use.
+type Story struct {
 	mu       sync.Mutex
 	began    time.Time
 	lines    []line
@@ -22,28 +28,28 @@ type line struct {
 	details []any
 }
 
-// tell records an event. Kinds are few, since they are counted.
-func (s *story) tell(kind string, details ...any) {
+// Tell records an event. Kinds are few, since they are counted.
+func (s *Story) Tell(kind string, details ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lines = append(s.lines, line{time.Since(s.began), kind, details})
 }
 
-func (s *story) fail(format string, args ...any) {
+func (s *Story) Fail(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	s.tell("FAILURE:", text)
+	s.Tell("FAILURE:", text)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.failures = append(s.failures, text)
 }
 
-func (s *story) failed() bool {
+func (s *Story) Failed() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.failures) > 0
 }
 
-func (s *story) addTo(totals Totals) {
+func (s *Story) AddTo(totals Totals) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, l := range s.lines {
@@ -51,7 +57,7 @@ func (s *story) addTo(totals Totals) {
 	}
 }
 
-func (s *story) String() string {
+func (s *Story) String() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var b strings.Builder

@@ -13,18 +13,24 @@ type attrMask uint64
 
 const (
 	attrType      attrMask = 1 << 1
+	attrChange    attrMask = 1 << 3
 	attrSize      attrMask = 1 << 4
 	attrFSID      attrMask = 1 << 8
 	attrLeaseTime attrMask = 1 << 10
 	attrError     attrMask = 1 << 11
+	attrACL       attrMask = 1 << 12
 	attrFileID    attrMask = 1 << 20
 	attrMaxRead   attrMask = 1 << 30
 	attrMaxWrite  attrMask = 1 << 31
 	attrMode      attrMask = 1 << 33
 	attrLinks     attrMask = 1 << 35
+	attrOwner     attrMask = 1 << 36
+	attrGroup     attrMask = 1 << 37
 	attrModified  attrMask = 1 << 53
 
 	statMask = attrType | attrSize | attrFSID | attrFileID | attrMode | attrLinks | attrModified
+	// lookupMask also has what tells whether a file has changed.
+	lookupMask = statMask | attrChange
 )
 
 // nfs_ftype4.
@@ -64,6 +70,7 @@ type attributes struct {
 	mode     fs.FileMode
 	size     int64
 	modified time.Time
+	change   uint64
 	inode    Inode
 	status   Status // why a directory's entry has no attributes
 }
@@ -84,13 +91,22 @@ func (a *attributes) Info() (fs.FileInfo, error) {
 	return a, nil
 }
 
+// sameContent tells whether a file's data is as it was before. The change attribute
+// sees writes that the clock is too coarse for, but also counts the loss of a name.
+func (a *attributes) sameContent(before *attributes) bool {
+	return a.size == before.size && a.modified.Equal(before.modified) && (a.change == before.change || a.inode.Links != before.inode.Links)
+}
+
 func (m attrMask) encode(e *oncrpc.Encoder) {
 	e.Uint32(2)
 	e.Uint32(uint32(m))
 	e.Uint32(uint32(m >> 32))
 }
 
-func (c *compound) getAttr(mask attrMask) { mask.encode(c.op(opGetAttr)) }
+func (c *compound) getAttr(mask attrMask) {
+	mask.encode(c.op(opGetAttr))
+	c.footprint.observes = true
+}
 
 // values reads a fattr4: which attributes it has, and a decoder of their values.
 // An attribute that was not asked for has an unknown size, so it is an error.
@@ -115,16 +131,17 @@ func (c *compound) statResult() attributes {
 	if !c.result(opGetAttr) {
 		return attributes{}
 	}
-	return c.attributes(statMask)
+	return c.attributes(lookupMask)
 }
 
 func (c *compound) attributes(asked attrMask) attributes {
 	mask, d := c.values(asked)
 	a := attributes{mode: fs.ModeIrregular}
 	if mask&attrType != 0 {
-		if mode, ok := fileTypes[d.Uint32()]; ok {
-			a.mode = mode
-		}
+		a.mode = decodeType(d.Uint32())
+	}
+	if mask&attrChange != 0 {
+		a.change = d.Uint64()
 	}
 	if mask&attrSize != 0 {
 		a.size = int64(min(d.Uint64(), math.MaxInt64))
@@ -153,6 +170,13 @@ func (c *compound) attributes(asked attrMask) attributes {
 	return a
 }
 
+func decodeType(wire uint32) fs.FileMode {
+	if mode, ok := fileTypes[wire]; ok {
+		return mode
+	}
+	return fs.ModeIrregular
+}
+
 func decodeMode(wire uint32) fs.FileMode {
 	mode := fs.FileMode(wire).Perm()
 	for _, bit := range specialBits {
@@ -163,17 +187,27 @@ func decodeMode(wire uint32) fs.FileMode {
 	return mode
 }
 
-// change holds attributes to set or to verify: the size, the mode or both.
-type change struct {
-	mask attrMask
-	size int64
-	mode fs.FileMode
+// settable holds the attributes in mask, to set or to verify.
+type settable struct {
+	mask         attrMask
+	size         int64
+	acl          acl
+	mode         fs.FileMode
+	owner, group string
 }
 
-func (a change) encode(e *oncrpc.Encoder) {
+func (a settable) only(mask attrMask) settable {
+	a.mask &= mask
+	return a
+}
+
+func (a settable) encode(e *oncrpc.Encoder) {
 	var values oncrpc.Encoder
 	if a.mask&attrSize != 0 {
 		values.Uint64(uint64(a.size))
+	}
+	if a.mask&attrACL != 0 {
+		a.acl.encode(&values)
 	}
 	if a.mask&attrMode != 0 {
 		wire := uint32(a.mode.Perm())
@@ -183,6 +217,12 @@ func (a change) encode(e *oncrpc.Encoder) {
 			}
 		}
 		values.Uint32(wire)
+	}
+	if a.mask&attrOwner != 0 {
+		values.String(a.owner)
+	}
+	if a.mask&attrGroup != 0 {
+		values.String(a.group)
 	}
 	a.mask.encode(e)
 	e.Opaque(values.Bytes())

@@ -2,22 +2,21 @@ package nfs4
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/backoff"
 	"github.com/verbena-rdma/verbena/oncrpc"
-	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
 const (
-	// maxPatience bounds the wait for a server that keeps asking for time. Grace
-	// periods last up to three minutes.
-	maxPatience = 10 * time.Minute
-	// maxSetbacks bounds how often a call survives the loss of its session.
-	maxSetbacks = 8
+	// maxDelay bounds the wait for a server that keeps asking for time. Grace periods
+	// last up to three minutes.
+	maxDelay = 10 * time.Minute
+	// maxLosses bounds how often a call survives the loss of its session or reply.
+	maxLosses = 10
 )
 
 var errSessionLost = fmt.Errorf("the server restarted or ended the session before its reply came; %w", oncrpc.ErrOutcomeUnknown)
@@ -26,7 +25,7 @@ var errSessionLost = fmt.Errorf("the server restarted or ended the session befor
 type kind uint8
 
 const (
-	// repeatable calls do no harm if they run twice.
+	// repeatable calls do no harm if they run twice in a row.
 	repeatable kind = iota
 	// once calls have their replies cached in their slots. If the session is lost
 	// along with such a reply, the outcome is unknown.
@@ -41,42 +40,88 @@ const (
 func (c *Client) do(ctx context.Context, k kind, encode, decode func(*compound)) error {
 	q := newCompound()
 	defer q.free()
-	for wait := (patience{}); ; {
-		if err := c.usable(ctx); err != nil {
-			return err
+	mayHaveRun := false
+	for retries := (retrier{}); ; {
+		if err := c.prepare(ctx, q, k, encode); err != nil {
+			return c.explain(err, mayHaveRun)
 		}
-		if err := c.acquire(ctx, q); err != nil {
-			return c.explain(err)
-		}
-		q.beginSequence(c.credential, k)
-		encode(q)
-		resent := false
-		if k == repeatable {
-			c.send(ctx, q)
-		} else {
-			resent = c.sendOnce(ctx, q, k)
-		}
-		ran := c.endSequence(q)
+		ran := c.attempt(ctx, q, k)
 		if ran {
 			decode(q)
 		}
 		err := q.outcome()
-		switch {
-		case err == nil:
+		if err == nil {
 			return nil
-		case resent && !ran && sessionLost(err):
-			return errSessionLost
-		case resent && !ran && !errors.Is(err, oncrpc.ErrOutcomeUnknown):
-			return fmt.Errorf("%w; %w", c.explain(err), oncrpc.ErrOutcomeUnknown)
-		case q.changed:
-			return c.explain(err)
-		case refused(err, statusDelay, statusGrace), !ran && sessionLost(err), k == repeatable && refused(err, statusUncachedRetry):
-			if err := c.pause(ctx, &wait, err); err != nil {
-				return err
-			}
-		default:
-			return c.explain(err)
 		}
+		replyLost := q.unanswered && (!ran || refused(err, statusUncachedRetry))
+		mayHaveRun = mayHaveRun || replyLost
+		switch {
+		case sessionLost(err) && c.life.Err() != nil: // Close has ended the session
+			return c.explain(oncrpc.ErrClosed, mayHaveRun)
+		case k != repeatable && replyLost && sessionLost(err):
+			return errSessionLost
+		case k != repeatable && replyLost, q.changed, !transient(err, ran):
+			return c.explain(err, replyLost || mayHaveRun && !ran)
+		}
+		if err := c.pause(ctx, &retries, err); err != nil {
+			return c.explain(err, mayHaveRun)
+		}
+	}
+}
+
+// transient tells whether a call may succeed if it is made anew.
+func transient(err error, ran bool) bool {
+	return refused(err, statusDelay, statusGrace, statusUncachedRetry) && !errors.Is(err, errGaveUp) || !ran && sessionLost(err)
+}
+
+// prepare gives q a slot and its operations, once nothing earlier stands in its way:
+// a call in doubt that it must follow, or writes that a restart may have taken.
+func (c *Client) prepare(ctx context.Context, q *compound, k kind, encode func(*compound)) error {
+	for {
+		s, err := c.currentSession(ctx)
+		if err != nil {
+			return err
+		}
+		slot, ok := s.slots.acquire(ctx)
+		if !ok {
+			continue
+		}
+		q.session, q.slot = s, slot
+		q.beginSequence(c.credential, k)
+		encode(q)
+		earlier := s.slots.findDoubt(q.footprint.follows)
+		if earlier == nil && (!q.footprint.observes || c.written.intact()) {
+			return nil
+		}
+		s.slots.release(slot, false)
+		if earlier != nil {
+			s.slots.awaitDoubt(ctx, earlier)
+		} else if err := c.written.restore(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Client) attempt(ctx context.Context, q *compound, k kind) (ran bool) {
+	if k == lingering {
+		var stop func()
+		ctx, stop = linger(ctx)
+		defer stop()
+	}
+	return c.runInSlot(ctx, q)
+}
+
+func (c *Client) send(ctx context.Context, q *compound) {
+	if q.Err = c.rpc.Call(ctx, &q.Call); q.Err == nil {
+		setFlag(&c.heard)
+	}
+	q.beginResults()
+}
+
+// setFlag spares the cache line of a flag that is nearly always set.
+func setFlag(flag *atomic.Bool) {
+	if !flag.Load() {
+		flag.Store(true)
 	}
 }
 
@@ -88,53 +133,28 @@ func (c *Client) usable(ctx context.Context) error {
 }
 
 // explain adds what the client knows of a call's failure.
-func (c *Client) explain(err error) error {
-	switch {
-	case errors.Is(err, oncrpc.ErrClosed) && c.life.Err() != nil:
-		if errors.Is(err, oncrpc.ErrOutcomeUnknown) {
-			return fmt.Errorf("%w; %w", context.Cause(c.life), oncrpc.ErrOutcomeUnknown)
-		}
-		return context.Cause(c.life)
-	case refused(err, statusPerm) && c.config.TCP && !c.config.ReservedPort:
-		return fmt.Errorf("%w; over TCP an export needs a reserved source port unless it is marked insecure", err)
+func (c *Client) explain(err error, mayHaveRun bool) error {
+	mayHaveRun = mayHaveRun || errors.Is(err, oncrpc.ErrOutcomeUnknown)
+	if errors.Is(err, oncrpc.ErrClosed) && c.life.Err() != nil {
+		err = context.Cause(c.life)
+	}
+	if refused(err, statusPerm) && c.config.TCP && !c.config.ReservedPort {
+		err = fmt.Errorf("%w; over TCP an export needs a reserved source port unless it is marked insecure", err)
+	}
+	if refused(err, statusPerm, statusAccess) && c.groupsLeftOut > 0 {
+		err = fmt.Errorf("%w; NFS carries only %d of your groups, and %d were left out", err, oncrpc.MaxGroups, c.groupsLeftOut)
+	}
+	if mayHaveRun {
+		return withUnknownOutcome(err)
 	}
 	return err
 }
 
-func (c *Client) send(ctx context.Context, q *compound) {
-	q.Err = c.rpc.Call(ctx, &q.Call)
-	q.beginResults()
-}
-
-// sendOnce sends a call that must not run twice, and tells whether it had to send
-// it again. The slot makes that safe, so the transport could do it unasked, but
-// then a refusal by a restarted server would hide that the call may have run.
-func (c *Client) sendOnce(ctx context.Context, q *compound, k kind) (resent bool) {
-	if k == lingering {
-		var stop func()
-		ctx, stop = linger(ctx)
-		defer stop()
+func withUnknownOutcome(err error) error {
+	if errors.Is(err, oncrpc.ErrOutcomeUnknown) {
+		return err
 	}
-	q.Idempotent = false
-	c.send(ctx, q)
-	// A second copy would meet the same end (RFC 8267, section 6.4.2).
-	hopeless := errors.Is(q.Err, oncrpc.ErrBadXDR) || errors.Is(q.Err, rpcrdma.ErrChunk)
-	if !errors.Is(q.Err, oncrpc.ErrOutcomeUnknown) || hopeless || c.usable(ctx) != nil {
-		return false
-	}
-	q.Idempotent = true
-	for wait := (patience{}); ; {
-		if c.send(ctx, q); !q.slotBusy() || c.pause(ctx, &wait, statusDelay) != nil {
-			return true
-		}
-	}
-}
-
-// slotBusy tells whether SEQUENCE itself was delayed, which is the answer while
-// the first copy of a call is still running.
-func (c *compound) slotBusy() bool {
-	rest := c.Results.Rest()
-	return c.err == nil && len(rest) >= 8 && Status(binary.BigEndian.Uint32(rest[4:])) == statusDelay
+	return fmt.Errorf("%w; %w", err, oncrpc.ErrOutcomeUnknown)
 }
 
 // linger returns a context that ends a while after ctx does.
@@ -142,7 +162,7 @@ func linger(ctx context.Context) (context.Context, func()) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
 		select {
-		case <-time.After(farewell):
+		case <-time.After(cleanupTimeout):
 			cancel()
 		case <-later.Done():
 		}
@@ -150,32 +170,38 @@ func linger(ctx context.Context) (context.Context, func()) {
 	return later, func() { stop(); cancel() }
 }
 
-// patience is what one call has waited for so far.
-type patience struct {
-	pauses   backoff.Backoff
-	since    time.Time
-	setbacks int
-	inGrace  bool
+var errGaveUp = errors.New("gave up")
+
+// retrier counts what one call has waited for so far.
+type retrier struct {
+	pauses  backoff.Backoff
+	since   time.Time
+	losses  int
+	inGrace bool
+}
+
+func (r *retrier) waited() time.Duration {
+	if r.since.IsZero() {
+		r.since = time.Now()
+	}
+	return time.Since(r.since)
 }
 
 // pause waits before a call that failed with cause is tried again, or returns the
 // error to give up with.
-func (c *Client) pause(ctx context.Context, p *patience, cause error) error {
-	if p.since.IsZero() {
-		p.since = time.Now()
-	}
+func (c *Client) pause(ctx context.Context, r *retrier, cause error) error {
 	if !refused(cause, statusDelay, statusGrace) {
-		p.setbacks++
+		r.losses++
 	}
-	if p.setbacks > maxSetbacks || time.Since(p.since) > maxPatience {
-		return fmt.Errorf("gave up after %v: %w", time.Since(p.since).Round(time.Second), cause)
+	if waited := r.waited(); r.losses > maxLosses || waited > maxDelay {
+		return fmt.Errorf("%w after %v: %w", errGaveUp, waited.Round(time.Second), cause)
 	}
-	if refused(cause, statusGrace) && !p.inGrace && c.config.OnGrace != nil {
-		p.inGrace = true
+	if refused(cause, statusGrace) && !r.inGrace && c.config.OnGrace != nil {
+		r.inGrace = true
 		c.config.OnGrace()
 	}
 	select {
-	case <-time.After(p.pauses.Next()):
+	case <-time.After(r.pauses.Next()):
 	case <-ctx.Done():
 	case <-c.life.Done():
 	}

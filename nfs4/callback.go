@@ -96,7 +96,9 @@ func (c *Client) runCallback(code opcode, position uint32, d *oncrpc.Decoder, re
 		d.FixedOpaque(4 * d.Count(4))
 		return 0
 	case code == cbRecallSlot:
-		d.Uint32() // a server that insists refuses a slot, and gets a new session
+		if highest := d.Uint32(); d.Err() == nil {
+			c.session.Load().slots.setHighest(highest) // CB_SEQUENCE has found the session
+		}
 		return 0
 	}
 	return statusNotSupp

@@ -25,8 +25,11 @@ type compound struct {
 	ops     uint32
 	buffers [1][]byte
 
-	session *session
-	slot    slot
+	session   *session
+	slot      slot
+	footprint footprint
+	// unanswered says that a copy of the call got no answer, and so may have run.
+	unanswered bool
 
 	err    error
 	status Status // of the whole COMPOUND
@@ -46,13 +49,15 @@ func newCompound() *compound {
 func (c *compound) free() {
 	c.Args.Reset()
 	c.SetError(nil)
-	c.buffers[0], c.session, c.Tag = nil, nil, nil
+	c.buffers[0], c.session = nil, nil
 	compounds.Put(c)
 }
 
 func (c *compound) begin(credential oncrpc.Auth) {
 	c.Program, c.Version, c.Procedure, c.Credential = program, version, procCompound, credential
 	c.Buffers, c.MaxResults, c.Idempotent, c.ops = nil, smallResults, true, 0
+	c.unanswered = false
+	c.footprint.reset()
 	c.Args.Reset()
 	c.Args.String("")
 	c.Args.Uint32(minorVersion)
@@ -117,4 +122,11 @@ func (c *compound) reject(format string, args ...any) {
 
 func badReply(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrBadReply, fmt.Sprintf(format, args...))
+}
+
+// excuse forgets the refusal of an operation that the call can do without.
+func (c *compound) excuse() {
+	if isRefusal(c.err) {
+		c.err = nil
+	}
 }

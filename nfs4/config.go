@@ -17,6 +17,8 @@ const (
 	DefaultBlockSize = 1 << 20
 	MinBlockSize     = 512
 	MaxBlockSize     = 16 << 20
+	// DefaultMaxUncommitted grows to twice Depth times BlockSize, if that is more.
+	DefaultMaxUncommitted = 32 << 20
 )
 
 const (
@@ -39,6 +41,10 @@ type Config struct {
 	Depth int
 	// BlockSize is the most data in one call. The server's limit may lower it.
 	BlockSize int
+	// MaxUncommitted is how many bytes the client keeps, for all its files, until the
+	// server has committed them. It commits when half are in use. A write that finds no
+	// room waits for the server's disk, as with O_SYNC.
+	MaxUncommitted int
 	// Timeout, if set, is how long the server may answer nothing at all before the
 	// client gives up for good: all its calls then fail, and later ones too. A slow
 	// call does not count while the server answers others. Without it a call
@@ -58,27 +64,30 @@ func (c *Config) withDefaults() (Config, error) {
 		return config, fmt.Errorf("the depth is %d, and must be from 1 to %d", config.Depth, MaxDepth)
 	case config.BlockSize < MinBlockSize || config.BlockSize > MaxBlockSize:
 		return config, fmt.Errorf("the block size is %d, and must be from %d bytes to %d MiB", config.BlockSize, MinBlockSize, MaxBlockSize>>20)
+	case config.MaxUncommitted < 0:
+		return config, fmt.Errorf("MaxUncommitted is %d, and cannot be negative", config.MaxUncommitted)
 	case config.Timeout < 0:
 		return config, fmt.Errorf("the timeout is %v, and cannot be negative", config.Timeout)
 	}
-	if config.Credential == nil {
-		config.Credential = ownCredential()
-	}
+	config.MaxUncommitted = cmp.Or(config.MaxUncommitted, max(DefaultMaxUncommitted, 2*config.Depth*config.BlockSize))
 	return config, nil
 }
 
-func ownCredential() *oncrpc.SysCredential {
+// ownCredential also returns how many of the groups do not fit.
+func ownCredential() (credential *oncrpc.SysCredential, leftOut int) {
 	// Neither the name nor the other groups are needed, so errors leave them out.
 	name, _ := os.Hostname()
 	groups, _ := os.Getgroups()
-	credential := &oncrpc.SysCredential{Machine: name, UID: nobody, GID: nobody}
+	credential = &oncrpc.SysCredential{Machine: name, UID: nobody, GID: nobody}
 	if os.Geteuid() >= 0 { // Windows has no such numbers
 		credential.UID, credential.GID = uint32(os.Geteuid()), uint32(os.Getegid())
 	}
 	for _, group := range groups {
-		if uint32(group) != credential.GID && len(credential.Groups) < oncrpc.MaxGroups {
+		if uint32(group) != credential.GID {
 			credential.Groups = append(credential.Groups, uint32(group))
 		}
 	}
-	return credential
+	leftOut = max(len(credential.Groups)-oncrpc.MaxGroups, 0)
+	credential.Groups = credential.Groups[:len(credential.Groups)-leftOut]
+	return credential, leftOut
 }

@@ -68,9 +68,7 @@ func TestScriptedServer(t *testing.T) {
 func TestSimulatedAdapter(t *testing.T) {
 	for _, strategy := range []frwr.Strategy{frwr.Windows, frwr.PerCall} {
 		t.Run(strategy.String(), func(t *testing.T) {
-			server := must(rpcrdma.Listen(t.Context(), rdmatest.Simulated(t).Addr.String(), nfstest.New(), nil))
-			go func() { _ = server.Serve() }()
-			t.Cleanup(func() { _ = server.Close() })
+			server := serveRDMA(t, nfstest.New(), nil)
 			const block = 32 << 10
 			client := dial(t, server.Addr().String(), &nfs4.Config{BlockSize: block, RDMA: rpcrdma.ClientConfig{Strategy: strategy}})
 			testSmallTransfersAreInline(t, client)

@@ -84,6 +84,7 @@ func (f *FS) list(dir place, l *listing) (h handle, err error) {
 		e.Uint32(size) // of all
 		(statMask | attrError).encode(e)
 		q.MaxResults += int(size)
+		q.footprint.observes = true
 	}, func(q *compound) {
 		q.walkResult(dir)
 		h, next = q.getFHResult(), *l

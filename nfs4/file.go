@@ -2,7 +2,6 @@ package nfs4
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -17,7 +16,8 @@ import (
 // use the file's position take turns.
 //
 // What is written is visible to other clients at once, and safe from a crash of
-// the server only when [File.Sync] or [File.Close] has succeeded.
+// the server only when [File.Sync] or [File.Close] has succeeded. Until then the
+// client keeps a copy, and writes it again if the server loses it.
 type File struct {
 	fs     *FS
 	name   string
@@ -30,7 +30,8 @@ type File struct {
 	state, delegation stateID
 	stateless         atomic.Bool // the server has forgotten state
 	closed            atomic.Bool
-	pending           pendingWrites
+	log               *writeLog // nil unless it is open for writing
+	losses            uint64    // of log, when it was opened
 
 	position sync.Mutex
 	offset   int64
@@ -149,18 +150,23 @@ func (f *File) truncate(size int64) error {
 	if err := f.allows(accessWrite, size, 0); err != nil {
 		return err
 	}
-	return f.do(f.fs.ctx,
-		func(q *compound) { q.setAttr(f.stateIn(q.session), change{mask: attrSize, size: size}) },
-		func(q *compound) { q.result(opSetAttr) })
+	return f.log.truncate(f.fs.ctx, f, size)
 }
 
 // Sync has the server commit what was written to its disk. It fails with
-// [ErrWriteLost] if the server lost any of it.
+// [ErrWriteLost] if the server has refused any of it.
 func (f *File) Sync() error {
 	if f.closed.Load() {
 		return f.fail("sync", fs.ErrClosed)
 	}
-	return f.fail("sync", f.flush(f.fs.ctx, false))
+	return f.fail("sync", f.sync(f.fs.ctx))
+}
+
+func (f *File) sync(ctx context.Context) error {
+	if f.log == nil {
+		return nil
+	}
+	return f.log.sync(ctx, f)
 }
 
 // Close is [File.Sync], and then frees the file on the server. If the context has
@@ -171,45 +177,24 @@ func (f *File) Close() error {
 	}
 	ctx, stop := linger(f.fs.ctx)
 	defer stop()
-	return f.fail("close", f.flush(ctx, f.listing == nil))
+	err := f.sync(ctx)
+	f.release(ctx)
+	return f.fail("close", err)
 }
 
-// flush commits any writes, and closes the file in the same call if asked to. Only
-// the commit can fail: a server that did not close the file does so with the lease.
-func (f *File) flush(ctx context.Context, closing bool) error {
-	mark, dirty := f.pending.mark()
-	var err error
-	if dirty || closing {
-		closes := false
-		err = f.do(ctx, func(q *compound) {
-			if dirty {
-				q.commit()
-			}
-			state := f.stateIn(q.session)
-			if closes = closing && state != (stateID{}); closes {
-				q.close(state)
-			}
-		}, func(q *compound) {
-			if dirty && q.result(opCommit) {
-				if verifier := q.Results.Uint64(); q.outcome() == nil {
-					f.pending.committed(mark, verifier)
-					dirty = false
-				}
-			}
-			if closes {
-				q.result(opClose)
-			}
-		})
+// release frees the file, with no commit. A server that misses it does so when the
+// lease ends.
+func (f *File) release(ctx context.Context) {
+	if f.log != nil {
+		f.log.leave()
 	}
-	if !dirty {
-		return f.pending.failure()
+	if f.listing != nil {
+		return
 	}
-	// A server reports a failed write-back only once, so it must not be forgotten.
-	if errors.As(err, new(Status)) {
-		f.pending.fail(err)
-		if closing {
-			_ = f.flush(ctx, true)
+	_ = f.do(ctx, func(q *compound) {
+		q.footprint.endsFile = f.log != nil
+		if state := f.stateIn(q.session); state != (stateID{}) {
+			q.close(state)
 		}
-	}
-	return err
+	}, func(*compound) {})
 }

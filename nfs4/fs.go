@@ -89,7 +89,7 @@ func (f *FS) lookup(p place) (h handle, info attributes, err error) {
 func (c *compound) lookup(p place) {
 	c.walk(p)
 	c.op(opGetFH)
-	c.getAttr(statMask)
+	c.getAttr(lookupMask)
 }
 
 func (c *compound) lookupResult(p place) (handle, attributes) {

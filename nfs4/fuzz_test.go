@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"io"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
@@ -13,16 +14,16 @@ import (
 )
 
 // tampered is a transport to a scripted server that overwrites part of one reply.
-// It runs each call as it is started, and is its own pipeline.
 type tampered struct {
-	server *nfstest.Server
-	cancel func()
-	victim int
-	offset int
-	patch  []byte
-	cut    bool
-	calls  int
-	ended  []*oncrpc.Call
+	oncrpc.Client // nfs4 needs no Pipeline
+	mu            sync.Mutex
+	server        *nfstest.Server
+	cancel        func()
+	victim        int
+	offset        int
+	patch         []byte
+	cut           bool
+	calls         int
 }
 
 func (c *tampered) Call(ctx context.Context, call *oncrpc.Call) error {
@@ -30,6 +31,8 @@ func (c *tampered) Call(ctx context.Context, call *oncrpc.Call) error {
 		request oncrpc.Request
 		reply   oncrpc.Reply
 	)
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.calls++; c.calls > 200 { // the patch has started a wait or a long job
 		c.cancel()
 		call.SetError(context.Canceled)
@@ -47,22 +50,7 @@ func (c *tampered) Call(ctx context.Context, call *oncrpc.Call) error {
 	return call.Err
 }
 
-func (c *tampered) Pipeline() oncrpc.Pipeline { return c }
-func (*tampered) Close() error                { return nil }
-func (*tampered) Cancel(error)                {}
-
-func (c *tampered) Start(calls ...*oncrpc.Call) {
-	for _, call := range calls {
-		_ = c.Call(context.Background(), call)
-		c.ended = append(c.ended, call)
-	}
-}
-
-func (c *tampered) Wait(_ context.Context, done []*oncrpc.Call) (int, error) {
-	n := copy(done, c.ended)
-	c.ended = c.ended[n:]
-	return n, nil
-}
+func (*tampered) Close() error { return nil }
 
 // useEveryOperation must end with no panic, whatever the replies say.
 func useEveryOperation(t *testing.T, transport *tampered) {
@@ -77,7 +65,7 @@ func useEveryOperation(t *testing.T, transport *tampered) {
 	}
 	c.rpc = transport
 	defer func() { _ = c.Close() }()
-	if _, err := c.start(ctx); err != nil {
+	if err := c.start(ctx); err != nil {
 		return
 	}
 	files := c.FS(ctx)
@@ -90,6 +78,7 @@ func useEveryOperation(t *testing.T, transport *tampered) {
 	_ = files.Get("link", io.Discard)
 	_ = files.WriteFile("small", content[:9], 0o644)
 	_ = files.WriteFile("large", content, 0o644)
+	_ = files.WriteFile("file", content, 0o600)
 	if file, err := files.OpenFile("file", os.O_RDWR, 0); err == nil {
 		if n, err := file.ReadAt(content[:10], 0); n > 10 || n < 10 && err == nil {
 			t.Fatalf("ReadAt of 10 bytes gave %d and %v", n, err)
@@ -102,7 +91,7 @@ func useEveryOperation(t *testing.T, transport *tampered) {
 }
 
 func FuzzReplies(f *testing.F) {
-	for victim := range uint8(34) {
+	for victim := range uint8(48) {
 		f.Add(victim, uint16(16+2*victim), []byte{0xff, 0xff, 0xff, 0xff}, victim%2 == 0)
 	}
 	f.Fuzz(func(t *testing.T, victim uint8, word uint16, patch []byte, cut bool) {

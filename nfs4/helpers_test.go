@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/rdmatest"
+	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.WithMLX5()) }
@@ -55,6 +56,14 @@ const testBlock = 4096
 func connect(t *testing.T, server *nfstest.Server) *nfs4.FS {
 	t.Helper()
 	return dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock}).FS(t.Context())
+}
+
+// serveRDMA serves a scripted server on the simulated adapter.
+func serveRDMA(t *testing.T, scripted *nfstest.Server, config *rpcrdma.ServerConfig) *rpcrdma.Server {
+	server := must(rpcrdma.Listen(t.Context(), rdmatest.Simulated(t).Addr.String(), scripted, config))
+	go func() { _ = server.Serve() }()
+	t.Cleanup(func() { check(t, server.Close()) })
+	return server
 }
 
 // wantFiles checks all that the server has committed, temporary files included.

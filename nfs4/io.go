@@ -12,8 +12,8 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	return n, f.fail("read", err)
 }
 
-// WriteAt implements [io.WriterAt]. Over RDMA the server reads straight from p,
-// with several calls in flight if it is larger than a block. After an error, parts
+// WriteAt implements [io.WriterAt]. It has several calls in flight if p is larger
+// than a block. It copies p, to keep it until it is committed, except with O_SYNC. After an error, parts
 // beyond the count may have been written too.
 func (f *File) WriteAt(p []byte, offset int64) (int, error) {
 	n, err := f.moveAt(accessWrite, p, offset)
@@ -52,9 +52,9 @@ func (f *File) moveAt(access uint32, p []byte, offset int64) (n int, err error) 
 		return 0, err
 	}
 	if size := f.blockSize(access); len(p) <= size {
-		b := block{access: access, offset: offset, data: p}
-		err = f.finish(&b)
-		n = b.n
+		b := block{offset: offset, data: p}
+		f.move(f.fs.ctx, access, &b)
+		n, err = b.n, b.err
 	} else {
 		var moved int64
 		moved, err = f.transfer(access, offset, &slicer{rest: p, size: size})
@@ -72,10 +72,10 @@ type slicer struct {
 	size int
 }
 
-func (s *slicer) next(bool) (data []byte) {
+func (s *slicer) next(bool) (data []byte, _ *buffer) {
 	n := min(len(s.rest), s.size)
 	data, s.rest = s.rest[:n], s.rest[n:]
-	return data
+	return data, nil
 }
 
 func (*slicer) done([]byte) error { return nil }

@@ -10,32 +10,33 @@ import (
 // keepAlive runs for the client's life. It renews the lease when no other call
 // has, gives the server its way to call back after a reconnect, and enforces
 // [Config.Timeout].
-func (c *Client) keepAlive(lease time.Duration) {
-	interval, timeout := lease/4, c.config.Timeout
+func (c *Client) keepAlive() {
+	interval, timeout := time.Duration(c.lease.Load())/4, c.config.Timeout
 	if timeout > 0 {
 		interval = max(min(interval, timeout/4), time.Millisecond)
 	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for lastHeard, rebind := time.Now(), c.rebind; ; {
+	for lastHeard, noCallbacks := time.Now(), c.noCallbacks; ; {
 		select {
 		case <-c.life.Done():
 			return
-		case <-rebind:
-			rebind = nil // once a tick is enough for a server that keeps asking
-			c.bindBackChannel(interval)
+		case <-noCallbacks:
+			noCallbacks = nil // once a tick is enough for a server that keeps asking
+			c.restoreBackChannel(interval)
 			continue
 		case <-ticker.C:
-			rebind = c.rebind
+			noCallbacks = c.noCallbacks
 		}
-		if !c.heard.Load() {
+		if !c.renewed.Load() {
 			// The renewal gets its time even if this process was stopped meanwhile.
 			c.renew(max(timeout-time.Since(lastHeard), timeout/2))
 		}
+		c.renewed.Store(false)
 		if c.heard.Swap(false) {
 			lastHeard = time.Now()
 		} else if timeout > 0 && time.Since(lastHeard) >= timeout && c.life.Err() == nil {
-			c.end(fmt.Errorf("the server has not answered for %v: %w", timeout, os.ErrDeadlineExceeded))
+			c.stop(fmt.Errorf("the server has not answered for %v: %w", timeout, os.ErrDeadlineExceeded))
 			_ = c.rpc.Close()
 			return
 		}
@@ -54,16 +55,21 @@ func (c *Client) renew(limit time.Duration) {
 	_ = c.do(ctx, repeatable, func(*compound) {}, func(*compound) {})
 }
 
-// bindBackChannel offers the present connection for callbacks. If that fails the
+// restoreBackChannel offers the present connection for callbacks. If that fails the
 // server asks again.
-func (c *Client) bindBackChannel(limit time.Duration) {
+func (c *Client) restoreBackChannel(limit time.Duration) {
+	s := c.session.Load()
+	if s.callbackFault.Load() { // only a new session mends that (RFC 8881, section 18.46.3)
+		s.slots.close()
+		return
+	}
 	ctx, cancel := context.WithTimeout(c.life, limit)
 	defer cancel()
 	q := newCompound()
 	defer q.free()
 	q.begin(c.credential)
 	e := q.op(opBindConn)
-	e.FixedOpaque(c.session.Load().id[:])
+	e.FixedOpaque(s.id[:])
 	e.Uint32(bindForeOrBoth)
 	e.Bool(false) // no step up to RDMA mode: a connection has its mode from the start
 	c.send(ctx, q)

@@ -38,19 +38,19 @@ func (f *FS) Remove(name string) error {
 		if base == "" {
 			return errIsRoot
 		}
-		return f.remove(dir, base)
+		return f.remove(once, dir, base)
 	}))
 }
 
-func (f *FS) remove(dir place, name string) error {
-	return f.alter(once, dir, opRemove, func(q *compound) { q.op(opRemove).String(name) })
+func (f *FS) remove(k kind, dir place, name string) error {
+	return f.alter(k, dir, opRemove, func(q *compound) { q.remove(name) })
 }
 
 // Chmod sets a file's permissions, and its setuid, setgid and sticky bits.
 func (f *FS) Chmod(name string, mode fs.FileMode) error {
 	h, _, err := f.find(name, follow)
 	if err == nil {
-		err = f.alter(repeatable, place{from: h}, opSetAttr, func(q *compound) { q.setAttr(stateID{}, change{mask: attrMode, mode: mode}) })
+		err = f.alter(repeatable, place{from: h}, opSetAttr, func(q *compound) { q.setAttr(stateID{}, settable{mask: attrMode, mode: mode}) })
 	}
 	return pathError("chmod", name, err)
 }

@@ -54,9 +54,11 @@ func (f *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error) {
 	if flag&os.O_CREATE != 0 && flag&os.O_EXCL != 0 {
 		rule, k = noFollow, once
 	}
+	// A write in doubt could fill a file just after it was found empty.
+	empty, inDoubt := false, f.client.session.Load().slots.findDoubt((*footprint).changesAnything) != nil
 	err = f.at(name, rule, func(dir place, base string) (err error) {
 		if err = statusIsDir; base != "" {
-			err = file.open(k, dir, base, perm)
+			empty, err = file.open(k, dir, base, perm)
 		}
 		if refused(err, statusIsDir) && flag == os.O_RDONLY {
 			file.listing = new(listing)
@@ -64,7 +66,7 @@ func (f *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error) {
 		}
 		return err
 	})
-	if err == nil && flag&(os.O_TRUNC|os.O_CREATE) == os.O_TRUNC {
+	if err == nil && flag&os.O_TRUNC != 0 && (!empty || inDoubt) {
 		if err = file.truncate(0); err != nil {
 			_ = file.Close()
 		}
@@ -93,15 +95,27 @@ func (f *FS) newFile(name string, flag int) (*File, error) {
 	return file, nil
 }
 
-func (f *File) open(k kind, dir place, base string, perm fs.FileMode) error {
+// open leaves O_TRUNC to its caller, and tells whether there is nothing to cut. OPEN
+// could do that too, but not in order with the writes of other Files on the file.
+func (f *File) open(k kind, dir place, base string, perm fs.FileMode) (empty bool, err error) {
 	defer f.returnDelegation()
-	return f.fs.client.do(f.fs.ctx, k, func(q *compound) {
+	truncates := f.flag&os.O_TRUNC != 0
+	err = f.fs.client.do(f.fs.ctx, k, func(q *compound) {
 		q.walk(dir)
-		q.open(f, base, perm)
+		if q.open(f, base, perm); truncates {
+			q.getAttr(attrSize)
+		}
 	}, func(q *compound) {
 		q.walkResult(dir)
-		q.openResult(f)
+		if q.openResult(f); truncates && q.outcome() == nil {
+			empty = q.result(opGetAttr) && q.attributes(attrSize).size == 0
+			q.excuse()
+		}
 	})
+	if err == nil && f.access&accessWrite != 0 {
+		f.join()
+	}
+	return empty, err
 }
 
 // open appends OPEN and GETFH. Each File is its own owner, so that closing one
@@ -115,15 +129,15 @@ func (c *compound) open(f *File, name string, perm fs.FileMode) {
 	e.String(strconv.FormatUint(f.owner, 36))
 	e.Bool(f.flag&os.O_CREATE != 0)
 	if f.flag&os.O_CREATE != 0 {
-		how, attributes := uint32(createUnchecked), change{mask: attrMode, mode: perm}
+		how := uint32(createUnchecked)
 		if f.flag&os.O_EXCL != 0 {
 			how = createGuarded
-		} else if f.flag&os.O_TRUNC != 0 {
-			attributes.mask |= attrSize
 		}
 		e.Uint32(how)
-		attributes.encode(e)
+		settable{mask: attrMode, mode: perm}.encode(e)
+		c.footprint.changes = append(c.footprint.changes, name)
 	}
+	c.footprint.passes = append(c.footprint.passes, name)
 	e.Uint32(claimByName)
 	e.String(name)
 	c.op(opGetFH)

@@ -19,6 +19,7 @@ const (
 type opcode uint32
 
 const (
+	opAccess          opcode = 3
 	opClose           opcode = 4
 	opCommit          opcode = 5
 	opCreate          opcode = 6

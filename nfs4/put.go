@@ -2,46 +2,36 @@ package nfs4
 
 import (
 	"bytes"
-	"context"
-	"crypto/rand"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
-	"os"
-
-	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
 const (
-	// putAttempts is how many restarts of the server one Put survives, plus one.
-	putAttempts = 4
-	// oneCallOps is the number of operations in the Put of a small file.
-	oneCallOps = 10
+	// The operations in the Put of a small file, and those that keep an old one's access.
+	oneCallOps, accessOps = 10, 2
+	// privateMode is that of a temporary file until it has an old one's access.
+	privateMode = 0o600
 )
 
-// Put stores all of r as a file with the permissions perm. The file appears under
-// its name whole and committed, or not at all: it is written under a temporary
-// name in the same directory, which then replaces any file or symbolic link.
+// Put stores all of r as a file. The file appears under its name whole and
+// committed, or not at all: it is written under a temporary name in the same
+// directory, which then replaces any file or symbolic link.
 //
-// If the server restarts meanwhile and loses data, Put starts again, provided that
-// r is an [io.Seeker]; otherwise it fails with [ErrWriteLost]. A file below 64 KiB
-// takes one round trip.
+// A new file gets the permissions perm. Nobody gains access to one that is replaced:
+// it keeps its owner, its group, its ACL, and those of its permissions that are in
+// perm. Where the server does not allow that, as for another user's file, Put fails
+// with [ErrAccessNotKept]. A file below 64 KiB takes two round trips.
 func (f *FS) Put(name string, r io.Reader, perm fs.FileMode) error {
-	p := put{fs: f, name: name, perm: perm, rest: r}
-	buffer := f.client.buffers.take(min(smallFile, f.client.writeSize), false)
-	defer f.client.buffers.give(buffer, false)
-	n, err := fill(r, buffer)
-	if err != nil {
-		return err
-	}
-	if p.head = buffer[:n]; n < len(buffer) {
-		p.rest = nil
-	}
-	err = f.at(name, noFollow, p.into)
-	if p.streamErr != nil {
-		return p.streamErr
-	}
-	return pathError("write", name, err)
+	return (&put{fs: f, name: name, perm: perm, keepsAccess: true}).run(r)
+}
+
+// PutNew is [FS.Put] with no regard for a file that has the name already. The result
+// is always the caller's own, with the permissions perm. A file below 64 KiB takes
+// one round trip.
+func (f *FS) PutNew(name string, r io.Reader, perm fs.FileMode) error {
+	return (&put{fs: f, name: name, perm: perm}).run(r)
 }
 
 // WriteFile is [FS.Put] for data in memory.
@@ -50,155 +40,173 @@ func (f *FS) WriteFile(name string, data []byte, perm fs.FileMode) error {
 }
 
 type put struct {
-	fs   *FS
-	name string
-	perm fs.FileMode
+	fs          *FS
+	name        string
+	perm        fs.FileMode
+	keepsAccess bool
+
 	head []byte
 	rest io.Reader // nil if head is all
-	// streamErr is a failure after rest was touched, which must not be mistaken for
-	// a reason to try another path.
-	streamErr error
+	old  *access   // what the file must get, if it replaces one
+	// lateErr is a failure after rest was touched. It must not be mistaken for a reason
+	// to try another path, and it names the file already or is the source's own.
+	lateErr error
+	// mayBeThere says that an earlier attempt lost its reply, and may have succeeded.
+	mayBeThere bool
 }
 
-func (p *put) into(dir place, base string) error {
-	if base == "" {
-		return statusIsDir
-	}
-	if p.rest == nil && int(p.fs.client.session.Load().fore.maxOps) >= oneCallOps+len(dir.via) {
-		err := p.inOneCall(dir, base)
-		if !restarted(err) && !refused(err, statusDelay, statusGrace, statusNotSame, statusRequestTooBig) && !stateLost(err) {
-			return err
-		}
-	}
-	dir, err := p.fs.pin(dir)
+func (p *put) run(r io.Reader) error {
+	head := p.fs.client.buffers.take(min(smallFile, p.fs.client.writeSize))
+	defer head.release()
+	n, err := fill(r, head.data)
 	if err != nil {
 		return err
 	}
-	rewind := p.rewinder()
-	for attempt := 1; ; attempt++ {
-		touched, err := p.stepByStep(dir, base)
-		if !restarted(err) || attempt == putAttempts || touched && !rewind() {
-			if touched {
-				p.streamErr = err
-				return nil
-			}
-			return err
-		}
+	if p.head = head.data[:n]; n == len(head.data) {
+		p.rest = r
 	}
-}
-
-// restarted tells whether a server that is up again has lost data or a reply.
-func restarted(err error) bool {
-	return errors.Is(err, ErrWriteLost) || errors.Is(err, errSessionLost)
-}
-
-// rewinder returns a function that brings rest back to where it is now, if it can.
-func (p *put) rewinder() func() bool {
-	seeker, ok := p.rest.(io.Seeker)
-	if !ok {
-		return func() bool { return p.rest == nil }
-	}
-	start, err := seeker.Seek(0, io.SeekCurrent)
-	return func() bool {
-		if err == nil {
-			_, err = seeker.Seek(start, io.SeekStart)
-		}
-		return err == nil
-	}
-}
-
-func (p *put) temporary() (*File, string) {
-	file, _ := p.fs.newFile(p.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL) // the flags are valid
-	return file, ".verbena-" + rand.Text()
-}
-
-// inOneCall creates, writes, closes and renames in one COMPOUND. That stops at its
-// first failure, and VERIFY makes a short write one.
-func (p *put) inOneCall(dir place, base string) error {
-	file, temporary := p.temporary()
-	err := p.fs.client.do(p.fs.ctx, lingering, func(q *compound) {
-		q.walk(dir)
-		q.op(opSaveFH)
-		q.open(file, temporary, p.perm)
-		if len(p.head) > 0 {
-			q.write(currentState, 0, fileSync, p.head)
-			change{mask: attrSize, size: int64(len(p.head))}.encode(q.op(opVerify))
-		}
-		q.close(currentState)
-		q.op(opRestoreFH)
-		q.rename(temporary, base)
-	}, func(q *compound) {
-		q.walkResult(dir)
-		q.result(opSaveFH)
-		if q.openResult(file); len(p.head) > 0 {
-			if w := q.writeResult(len(p.head)); !w.stable {
-				q.reject("WRITE did not commit the data as asked")
-			}
-			q.result(opVerify)
-		}
-		if q.result(opClose) {
-			q.Results.FixedOpaque(stateIDLen)
-			file.closed.Store(true)
-		}
-		q.result(opRestoreFH)
-		q.result(opRename)
-	})
-	file.returnDelegation()
-	return p.discard(file, dir, temporary, err)
-}
-
-// stepByStep tells whether it has touched the source, in which case its error
-// names the file already or is the source's own.
-func (p *put) stepByStep(dir place, base string) (touched bool, err error) {
-	file, temporary := p.temporary()
-	if err := file.open(lingering, dir, temporary, p.perm); err != nil {
-		return false, p.discard(file, dir, temporary, err)
-	}
-	var source io.Reader = bytes.NewReader(p.head)
-	if p.rest != nil {
-		source = io.MultiReader(source, p.rest)
-	}
-	if _, err = file.ReadFrom(source); err == nil {
-		err = file.Close()
-	}
-	if err == nil {
-		err = file.fail("write", p.publish(file, dir, temporary, base))
-	}
-	return true, p.discard(file, dir, temporary, err)
-}
-
-// publish gives the committed file its name. If a restart swallows the reply, the
-// file that has the name tells whether it worked.
-func (p *put) publish(file *File, dir place, temporary, base string) error {
-	err := p.fs.rename(lingering, dir, temporary, dir, base)
-	if errors.Is(err, errSessionLost) {
-		if h, _, failure := p.fs.lookup(dir.child(base)); failure == nil && h == file.handle {
-			return nil
-		}
-		return p.fs.rename(lingering, dir, temporary, dir, base)
+	err = cmp.Or(pathError("write", p.name, p.fs.at(p.name, noFollow, p.into)), p.lateErr)
+	if err != nil && p.mayBeThere {
+		return withUnknownOutcome(err)
 	}
 	return err
 }
 
-// discard returns cause, after removing the temporary file if that is an error.
-func (p *put) discard(file *File, dir place, temporary string, cause error) error {
-	if cause == nil || file.handle == "" && !errors.Is(cause, oncrpc.ErrOutcomeUnknown) && !errors.Is(cause, ErrBadReply) {
-		return cause
+func (p *put) into(dir place, base string) (err error) {
+	if base == "" {
+		return statusIsDir
 	}
-	ctx, stop := linger(p.fs.ctx)
-	defer stop()
-	if !restarted(cause) { // only a restart is worth waiting out
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 10*farewell)
-		defer cancel()
+	if p.old, err = p.oldAccess(dir, base); err != nil {
+		return err
 	}
-	if file.handle != "" && !file.closed.Swap(true) {
-		file.pending.fail(cause) // nothing needs committing
-		_ = file.flush(ctx, true)
+	if p.fitsOneCall(dir) {
+		t := p.newTemporary(dir)
+		err := p.inOneCall(t, base)
+		p.mayBeThere = errors.Is(err, errSessionLost)
+		if !p.mayBeThere && !stateLost(err) && !refused(err, statusDelay, statusGrace, statusNotSame, statusRequestTooBig) {
+			return t.discard(err)
+		}
+		if err := t.remove(err, maxDelay); err != nil {
+			return &LeftoverError{Name: t.name, Err: err}
+		}
 	}
-	err := p.fs.WithContext(ctx).remove(dir, temporary)
-	if err != nil && !refused(err, statusNoEnt) {
-		return &LeftoverError{Name: temporary, Err: cause}
+	if dir, err = p.fs.pin(dir); err != nil {
+		return err
 	}
-	return cause
+	t, err := p.create(dir)
+	if err == nil {
+		p.lateErr = t.discard(p.fillAndPublish(t, base))
+	}
+	return err
+}
+
+// oldAccess returns the access to keep, or nil.
+func (p *put) oldAccess(dir place, base string) (*access, error) {
+	if !p.keepsAccess {
+		return nil, nil //nolint:nilnil // there is none to keep
+	}
+	old, kind, err := p.fs.accessOf(dir.child(base))
+	switch {
+	case err == nil && kind.IsDir():
+		return nil, statusIsDir
+	case err == nil && kind.IsRegular():
+		old.narrow(p.perm)
+		return old, nil
+	case refused(err, statusNoEnt):
+		err = nil
+	}
+	return nil, err
+}
+
+func (p *put) fitsOneCall(dir place) bool {
+	ops := oneCallOps + len(dir.via)
+	if p.old != nil {
+		ops += accessOps
+	}
+	return p.rest == nil && ops <= int(p.fs.client.session.Load().fore.maxOps)
+}
+
+func (p *put) firstMode() fs.FileMode {
+	if p.old != nil {
+		return privateMode
+	}
+	return p.perm
+}
+
+// inOneCall creates, writes, closes and renames in one COMPOUND. That stops at its
+// first failure, and VERIFY makes one of a short write or of the wrong access.
+func (p *put) inOneCall(t *temporary, base string) error {
+	defer t.file.returnDelegation()
+	return p.fs.client.do(p.fs.ctx, lingering, func(q *compound) {
+		q.walk(t.dir)
+		q.op(opSaveFH)
+		q.open(t.file, t.name, p.firstMode())
+		if p.old != nil {
+			q.setAttr(currentState, p.old.only(attrMode|attrACL))
+			p.old.verifiable().encode(q.op(opVerify))
+		}
+		if len(p.head) > 0 {
+			q.write(currentState, 0, fileSync, p.head)
+			settable{mask: attrSize, size: int64(len(p.head))}.encode(q.op(opVerify))
+		}
+		q.close(currentState)
+		q.op(opRestoreFH)
+		q.rename(t.name, base)
+	}, func(q *compound) {
+		q.walkResult(t.dir)
+		q.result(opSaveFH)
+		q.openResult(t.file)
+		if p.old != nil && q.outcome() == nil {
+			if q.setAttrResult(); !q.result(opVerify) && isRefusal(q.err) {
+				q.err = statusNotSame // the steps of grant may do better
+			}
+		}
+		if len(p.head) > 0 {
+			q.writeResult(len(p.head), fileSync)
+			q.result(opVerify)
+		}
+		if q.result(opClose) {
+			q.Results.FixedOpaque(stateIDLen)
+			t.file.closed.Store(true)
+		}
+		q.result(opRestoreFH)
+		q.result(opRename)
+	})
+}
+
+// create returns an open temporary file with its final access.
+func (p *put) create(dir place) (*temporary, error) {
+	for attempt := 1; ; attempt++ {
+		t := p.newTemporary(dir)
+		_, err := t.file.open(lingering, dir, t.name, p.firstMode())
+		if err == nil && p.old != nil {
+			err = p.fs.grant(place{from: t.file.handle}, p.old)
+		}
+		err = t.discard(err)
+		if !errors.Is(err, errSessionLost) || errors.As(err, new(*LeftoverError)) || attempt > maxLosses {
+			return t, err
+		}
+	}
+}
+
+func (p *put) fillAndPublish(t *temporary, base string) error {
+	var source io.Reader = bytes.NewReader(p.head)
+	if p.rest != nil {
+		source = io.MultiReader(source, p.rest)
+	}
+	if _, err := t.file.ReadFrom(source); err != nil {
+		return err
+	}
+	if err := t.file.Close(); err != nil {
+		return err
+	}
+	// The upload may have taken hours, and the old file's access may have changed.
+	old, err := p.oldAccess(t.dir, base)
+	if err == nil && old != nil && (p.old == nil || !old.equal(p.old)) {
+		err = p.fs.grant(place{from: t.file.handle}, old)
+	}
+	if err == nil {
+		err = t.publish(base)
+	}
+	return t.file.fail("write", err)
 }

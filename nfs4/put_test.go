@@ -82,14 +82,19 @@ func TestPutIsWholeOrAbsentWhenCancelledAtEachCall(t *testing.T) {
 	}
 }
 
-func TestPutFromAStreamFailsIfTheServerLosesData(t *testing.T) {
-	server := withOldFile()
-	server.Before = func(op uint32, n int) uint32 {
-		at(nfstest.Commit, 1, server.Restart)(op, n)
-		return 0
+func TestPutFromAStreamSurvivesTheLossOfData(t *testing.T) {
+	for _, fault := range []func(*nfstest.Server){(*nfstest.Server).Restart, (*nfstest.Server).ChangeVerifier} {
+		server, data := withOldFile(), noise(100*testBlock+1)
+		server.Before = func(op uint32, n int) uint32 {
+			if op == nfstest.Commit && n%3 == 1 {
+				fault(server)
+			}
+			return 0
+		}
+		client := dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock, MaxUncommitted: 20 * testBlock})
+		check(t, client.FS(t.Context()).Put("file", bytes.NewBuffer(data), 0o644))
+		wantFiles(t, server, map[string]string{"file": string(data)})
 	}
-	wantError(t, connect(t, server).Put("file", bytes.NewBuffer(noise(putSizes[1])), 0o644), nfs4.ErrWriteLost)
-	wantFiles(t, server, map[string]string{"file": "old"})
 }
 
 func TestAFailedPutLeavesTheOldFile(t *testing.T) {
@@ -135,9 +140,13 @@ func TestSmallFilesTakeOneRoundTrip(t *testing.T) {
 	server := nfstest.New(nfstest.Dir().Named("dir"))
 	files, data := dial(t, server.Listen(t), &nfs4.Config{TCP: true}).FS(t.Context()), noise(64<<10-1)
 	before := server.Calls()
-	check(t, files.WriteFile("dir/file", data, 0o644))
+	check(t, files.PutNew("dir/file", bytes.NewReader(data), 0o644))
 	if got := must(files.ReadFile("dir/file")); !bytes.Equal(got, data) || server.Calls()-before != 2 {
 		t.Errorf("%d calls, or other data", server.Calls()-before)
+	}
+	before = server.Calls()
+	if check(t, files.WriteFile("dir/file", data, 0o644)); server.Calls()-before != 2 {
+		t.Errorf("keeping the old file's access took %d calls", server.Calls()-before)
 	}
 }
 
@@ -174,5 +183,27 @@ func TestGetReadsAFileThatGrows(t *testing.T) {
 	server.After = at(nfstest.Read, 1, func() { server.Locked(func() { file.Data = data }) })
 	if !bytes.Equal(must(connect(t, server).ReadFile("file")), data) {
 		t.Error("the file was cut short")
+	}
+}
+
+func TestGetReportsAFileThatChanges(t *testing.T) {
+	for name, change := range map[string]func(data []byte) []byte{
+		"in place": func(data []byte) []byte { data[0]++; data[len(data)-1]++; return data },
+		"shrinks":  func(data []byte) []byte { return data[:len(data)-2*testBlock] },
+		"grows":    func(data []byte) []byte { return append(data, 1) },
+	} {
+		file := nfstest.File(string(noise(20 * testBlock)))
+		server := nfstest.New(file.Named("file"))
+		server.Before = func(op uint32, _ int) uint32 {
+			if op == nfstest.Open {
+				server.Locked(func() { file.Data = change(file.Data) })
+			}
+			return 0
+		}
+		files := connect(t, server)
+		wantError(t, files.Get("file", io.Discard), nfs4.ErrChanged)
+		if data, err := files.ReadFile("file"); !errors.Is(err, nfs4.ErrChanged) || data != nil || server.Count(nfstest.Open) != 1+3 {
+			t.Errorf("%s: ReadFile gave %d bytes and %v", name, len(data), err)
+		}
 	}
 }

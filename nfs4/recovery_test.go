@@ -92,23 +92,6 @@ func TestTheSlotOfACancelledCall(t *testing.T) {
 	}
 }
 
-func TestWritesLostInARestartAreReported(t *testing.T) {
-	for name, next := range map[string]func(*nfs4.File) error{
-		"sync":  (*nfs4.File).Sync,
-		"write": func(file *nfs4.File) error { _, err := file.Write([]byte("more")); return err },
-		"close": func(*nfs4.File) error { return nfs4.ErrWriteLost },
-	} {
-		t.Run(name, func(t *testing.T) {
-			server := nfstest.New()
-			file := must(connect(t, server).Create("file"))
-			must(file.Write([]byte("data")))
-			server.Restart()
-			wantError(t, next(file), nfs4.ErrWriteLost)
-			wantError(t, file.Close(), nfs4.ErrWriteLost)
-		})
-	}
-}
-
 func TestAnOpenFileOutlivesARestart(t *testing.T) {
 	server := nfstest.New()
 	file := must(connect(t, server).Create("file"))
@@ -126,6 +109,8 @@ func TestAFailedCommitIsNotForgotten(t *testing.T) {
 	file := must(connect(t, server).Create("file"))
 	must(file.Write([]byte("data")))
 	wantError(t, file.Sync(), syscall.EIO)
+	_, err := file.Write([]byte("more"))
+	wantError(t, err, nfs4.ErrWriteLost)
 	wantError(t, file.Close(), syscall.EIO)
 }
 

@@ -17,13 +17,14 @@ const (
 
 	// What the client asks of a session. nfsd grants more slots for smaller
 	// cached replies, and ours are small.
-	wantedSlots       = 2 * MaxDepth
+	maxSlots          = 2 * MaxDepth
 	wantedOps         = 64
 	wantedCachedReply = 1024
 	// leastOps is what a RENAME between two directories needs.
 	leastOps = 8
 
 	exchangeNonPNFS    = 0x00010000
+	exchangeConfirmed  = 0x80000000
 	stateProtectNone   = 0
 	sessionBackChannel = 0x2
 	bindForeOrBoth     = 0x3
@@ -35,8 +36,17 @@ type session struct {
 	clientID    uint64
 	fore        channel
 	backChannel bool
-	free        chan slot
-	lost        atomic.Bool
+	slots       *slotTable // closed when the session is lost
+	// callbackFault says that the server cannot use the back channel again.
+	callbackFault atomic.Bool
+}
+
+// registration is what the server knows the client by, from session to session.
+type registration struct {
+	owner    string // names this client, and no other
+	clientID uint64
+	sequence uint32   // of the next CREATE_SESSION
+	last     *session // until it is destroyed
 }
 
 // channel is channel_attrs4.
@@ -60,7 +70,10 @@ func decodeChannel(d *oncrpc.Decoder) channel {
 
 // currentSession returns the session, after making a new one if it is lost.
 func (c *Client) currentSession(ctx context.Context) (*session, error) {
-	if s := c.session.Load(); s != nil && !s.lost.Load() {
+	if err := c.usable(ctx); err != nil {
+		return nil, err
+	}
+	if s := c.session.Load(); s != nil && !s.slots.isClosed() {
 		return s, nil
 	}
 	select {
@@ -69,96 +82,141 @@ func (c *Client) currentSession(ctx context.Context) (*session, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	old := c.session.Load()
-	if old != nil && !old.lost.Load() {
-		return old, nil
-	}
-	var wait patience
-	for {
-		s, err := c.newSession(ctx, old)
-		if err == nil {
-			c.session.Store(s)
+	for retries := (retrier{}); c.usable(ctx) == nil; {
+		if s := c.session.Load(); s != nil && !s.slots.isClosed() {
 			return s, nil
 		}
-		if !sessionLost(err) && !refused(err, statusDelay, statusGrace, statusUncachedRetry) {
-			return nil, explainRefusal(err)
+		s, err := c.newSession(ctx)
+		if err == nil {
+			c.adopt(s)
+			return s, nil
 		}
-		if err := c.pause(ctx, &wait, err); err != nil {
+		if !transient(err, false) && !refused(err, statusBackChannelBusy) {
+			return nil, c.explainRefusal(err)
+		}
+		if err := c.pause(ctx, &retries, err); err != nil {
 			return nil, err
 		}
 	}
+	return nil, c.usable(ctx)
 }
 
-func explainRefusal(err error) error {
-	if errors.As(err, new(*oncrpc.VersionError)) || errors.Is(err, oncrpc.ErrProgramUnavailable) {
-		return fmt.Errorf("NFSv4.1 is not enabled there: %w", err)
+func (c *Client) adopt(s *session) {
+	c.written.risks.Add(1)
+	c.session.Store(s)
+	if c.life.Err() != nil { // stop has closed the one before
+		s.slots.close()
 	}
-	return err
+}
+
+func (c *Client) explainRefusal(err error) error {
+	absent := errors.As(err, new(*oncrpc.VersionError)) || errors.Is(err, oncrpc.ErrProgramUnavailable)
+	switch {
+	case !absent && !refused(err, statusMinorVersion):
+		return err
+	case c.config.TCP:
+		return fmt.Errorf("%w; enable NFSv4.1 there", err)
+	}
+	return fmt.Errorf("%w; enable NFSv4.1 there, or use TCP: NFS-Ganesha offers only versions 3 and 4.0 over RDMA", err)
 }
 
 // newSession does not reclaim open files after a server's restart. They hold no
 // locks, so they lose nothing by going on with the anonymous state ID, and saying
 // so at once lets the server end its grace period early.
-func (c *Client) newSession(ctx context.Context, old *session) (*session, error) {
+func (c *Client) newSession(ctx context.Context) (*session, error) {
 	q := newCompound()
 	defer q.free()
-	clientID, sequence, err := c.exchangeID(ctx, q)
+	if err := c.exchangeID(ctx, q); err != nil {
+		return nil, err
+	}
+	if err := c.destroyLastSession(ctx, q); err != nil {
+		return nil, err
+	}
+	s, err := c.createSession(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	if old != nil && old.clientID == clientID { // only the session is at fault, and it may still take up room
-		q.begin(c.credential)
-		q.op(opDestroySession).FixedOpaque(old.id[:])
-		c.send(ctx, q)
-	}
-	s, err := c.createSession(ctx, q, clientID, sequence)
-	if err != nil {
-		return nil, err
-	}
-	q.session, q.slot = s, <-s.free
+	c.registration.last = s
+	q.session = s
+	q.slot, _ = s.slots.acquire(ctx) // all are free
 	q.beginSequence(c.credential, repeatable)
 	const oneFileSystem = false
 	q.op(opReclaimComplete).Bool(oneFileSystem)
-	c.send(ctx, q)
-	c.endSequence(q)
+	c.runInSlot(ctx, q)
 	if q.result(opReclaimComplete) || refused(q.err, statusCompleteAgain) {
 		return s, nil
 	}
+	s.slots.close()
 	return nil, q.err
 }
 
-func (c *Client) exchangeID(ctx context.Context, q *compound) (clientID uint64, sequence uint32, err error) {
+func (c *Client) exchangeID(ctx context.Context, q *compound) error {
+	r := &c.registration
 	q.begin(c.credential)
 	e := q.op(opExchangeID)
 	e.Uint64(0) // the verifier tells incarnations apart, and no owner has two
-	e.String(c.owner)
+	e.String(r.owner)
 	e.Uint32(exchangeNonPNFS)
 	e.Uint32(stateProtectNone)
 	e.Uint32(0)             // no implementation ID
 	q.MaxResults += 4 << 10 // the server's four names may have 1 KiB each
-	if c.send(ctx, q); q.result(opExchangeID) {
-		clientID, sequence = q.Results.Uint64(), q.Results.Uint32()
+	if c.send(ctx, q); !q.result(opExchangeID) {
+		return q.err
 	}
-	return clientID, sequence, q.outcome()
+	clientID, sequence, flags := q.Results.Uint64(), q.Results.Uint32(), q.Results.Uint32()
+	if q.outcome() != nil {
+		return q.err
+	}
+	// A confirmed client goes on from its own count (RFC 8881, section 18.35.3).
+	if flags&exchangeConfirmed == 0 || clientID != r.clientID {
+		r.sequence = sequence
+	}
+	if clientID != r.clientID {
+		r.clientID, r.last = clientID, nil
+	}
+	return nil
 }
 
-func (c *Client) createSession(ctx context.Context, q *compound, clientID uint64, sequence uint32) (*session, error) {
+// destroyLastSession ends a session that the server may still have. Linux's server
+// answers DELAY until its calls have ended, so none runs after one of the next.
+func (c *Client) destroyLastSession(ctx context.Context, q *compound) error {
+	last := c.registration.last
+	if last == nil {
+		return nil
+	}
+	q.begin(c.credential)
+	q.op(opDestroySession).FixedOpaque(last.id[:])
+	if c.send(ctx, q); !q.result(opDestroySession) && (!isRefusal(q.err) || refused(q.err, statusDelay, statusBackChannelBusy)) {
+		return q.err
+	}
+	c.registration.last = nil
+	return nil
+}
+
+func (c *Client) createSession(ctx context.Context, q *compound) (*session, error) {
+	r := &c.registration
 	size := uint32(max(c.config.BlockSize, listingSize) + pageSize)
 	q.begin(c.credential)
 	e := q.op(opCreateSession)
-	e.Uint64(clientID)
-	e.Uint32(sequence)
+	e.Uint64(r.clientID)
+	e.Uint32(r.sequence)
 	e.Uint32(sessionBackChannel)
-	channel{maxRequest: size, maxReply: size, maxCachedReply: wantedCachedReply, maxOps: wantedOps, slots: wantedSlots}.encode(e)
+	channel{maxRequest: size, maxReply: size, maxCachedReply: wantedCachedReply, maxOps: wantedOps, slots: maxSlots}.encode(e)
 	callbackChannel.encode(e)
 	e.Uint32(callbackProgram)
 	e.Uint32(1) // one way to authenticate callbacks
 	e.Uint32(uint32(oncrpc.FlavorSys))
 	e.FixedOpaque(c.credential.Body)
-	if c.send(ctx, q); !q.result(opCreateSession) {
+	c.send(ctx, q)
+	// The server keeps its answer under the number, unless it is one of these. With no
+	// answer the number stays, and the next call is a retry (RFC 8881, section 18.36.4).
+	if q.result(opCreateSession) || isRefusal(q.err) && !refused(q.err, statusDelay, statusStaleClientID, statusMisordered) {
+		r.sequence++
+	}
+	if q.err != nil {
 		return nil, q.err
 	}
-	s, d := &session{clientID: clientID}, &q.Results
+	s, d := &session{clientID: r.clientID}, &q.Results
 	copy(s.id[:], d.FixedOpaque(sessionIDLen))
 	d.Uint32() // the sequence
 	s.backChannel, s.fore = d.Uint32()&sessionBackChannel != 0, decodeChannel(d)
@@ -168,10 +226,6 @@ func (c *Client) createSession(ctx context.Context, q *compound, clientID uint64
 	if q.outcome() != nil {
 		return nil, q.err
 	}
-	s.fore.slots, s.fore.maxOps = min(s.fore.slots, wantedSlots), min(s.fore.maxOps, wantedOps)
-	s.free = make(chan slot, s.fore.slots)
-	for id := range s.fore.slots {
-		s.free <- slot{id: id, sequence: 1}
-	}
+	s.slots, s.fore.maxOps = newSlotTable(s.fore.slots), min(s.fore.maxOps, wantedOps)
 	return s, nil
 }

@@ -1,130 +1,198 @@
 package nfs4
 
 import (
-	"bytes"
 	"context"
-
-	"github.com/verbena-rdma/verbena/oncrpc"
+	"slices"
+	"sync"
+	"sync/atomic"
 )
 
-// The flags of SEQUENCE that say that the server cannot call back.
-const callbackPathDown = 0x001 | 0x200
+// slot is the right to one call in flight. By its sequence number the server tells
+// a call that is sent again from a new one (RFC 8881, section 2.10.6).
+//
+//	free ──acquire──▶ in use ──release──▶ free
+//	                     └──abandon──▶ in doubt ──resolve──▶ free
+type slot struct{ id, sequence uint32 }
 
-// slot is the right to one call in flight. By its sequence number the server
-// tells a call that is sent again from a new one (RFC 5661, section 2.10.6).
-type slot struct {
-	id, sequence uint32
-	// unsure says that a call failed or was abandoned, so the server may or may not
-	// have seen this sequence number.
-	unsure bool
+// doubt is a call that ended with no answer. The server may yet run it.
+type doubt struct {
+	slot      slot
+	footprint footprint
+	resolved  chan struct{} // closed once the call has run, or never will
 }
 
-// acquire gives q a session and one of its slots.
-func (c *Client) acquire(ctx context.Context, q *compound) error {
-	for wait := (patience{}); ; {
-		s, err := c.currentSession(ctx)
-		if err != nil {
-			return err
-		}
-		q.session = s
-		select {
-		case q.slot = <-s.free:
-		default:
-			select {
-			case q.slot = <-s.free:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-		switch {
-		case s.lost.Load():
-			s.free <- q.slot
-		case !q.slot.unsure:
-			return nil
-		default:
-			if err := c.settle(ctx, q, &wait); err != nil {
-				return err
-			}
-		}
-	}
+// slotTable hands out the slots of a session, lowest first, so that the server can
+// take back the high ones. Nobody holds a slot while waiting for anything but its
+// reply, so one slot is enough for progress.
+type slotTable struct {
+	closed chan struct{} // when the session is lost
+	first  chan struct{} // held by the waiter whose turn is next
+	freed  chan struct{} // wakes that waiter
+
+	mu        sync.Mutex
+	sequences [maxSlots]uint32 // the last one used
+	taken     [maxSlots]bool
+	top       uint32 // one more than the highest taken slot
+	limit     uint32 // how many slots the server wants used
+	waiters   int
+	doubts    []*doubt
+	inDoubt   atomic.Bool // whether there are any
 }
 
-// acquireSpare is acquire for a pipeline, which may sit on its slots while its
-// owner blocks. It never waits, and leaves a quarter of the slots to others.
-func (c *Client) acquireSpare(q *compound) bool {
-	s := c.session.Load()
-	if s.lost.Load() || len(s.free) <= (cap(s.free)+3)/4 {
-		return false
+func newSlotTable(limit uint32) *slotTable {
+	return &slotTable{limit: min(limit, maxSlots), closed: make(chan struct{}), first: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+}
+
+// acquire waits for a slot. It gives up when ctx ends or the table is closed.
+func (t *slotTable) acquire(ctx context.Context) (s slot, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waiters == 0 {
+		if s, ok = t.take(); ok {
+			return s, true
+		}
 	}
+	t.waiters++
+	t.mu.Unlock()
+	s, ok = t.await(ctx)
+	t.mu.Lock()
+	t.waiters--
+	return s, ok
+}
+
+func (t *slotTable) await(ctx context.Context) (slot, bool) {
 	select {
-	case q.slot = <-s.free:
+	case t.first <- struct{}{}:
+		defer func() { <-t.first }()
+	case <-ctx.Done():
+		return slot{}, false
+	}
+	for {
+		t.mu.Lock()
+		s, ok := t.take()
+		t.mu.Unlock()
+		if ok {
+			return s, true
+		}
+		select {
+		case <-t.freed:
+		case <-t.closed:
+			return slot{}, false
+		case <-ctx.Done():
+			return slot{}, false
+		}
+	}
+}
+
+func (t *slotTable) take() (slot, bool) {
+	id := slices.Index(t.taken[:t.limit], false)
+	if id < 0 || t.isClosed() {
+		return slot{}, false
+	}
+	t.taken[id], t.top = true, max(t.top, uint32(id)+1)
+	return slot{uint32(id), t.sequences[id] + 1}, true
+}
+
+// highest returns the highest slot that is in use or in doubt.
+func (t *slotTable) highest() uint32 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.top - 1
+}
+
+// release frees a slot. used says that the server has taken its sequence number.
+func (t *slotTable) release(s slot, used bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if used {
+		t.sequences[s.id] = s.sequence
+	}
+	t.taken[s.id] = false
+	for t.top > 0 && !t.taken[t.top-1] {
+		t.top--
+	}
+	t.wake()
+}
+
+// setHighest follows the server's wish for the highest slot.
+func (t *slotTable) setHighest(id uint32) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.limit = min(id, maxSlots-1) + 1
+	t.wake()
+}
+
+func (t *slotTable) wake() {
+	if t.waiters > 0 {
+		notify(t.freed)
+	}
+}
+
+// abandon keeps a slot taken, and the footprint of its call, until resolve.
+func (t *slotTable) abandon(s slot, f *footprint) *doubt {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	d := &doubt{slot: s, footprint: f.clone(), resolved: make(chan struct{})}
+	t.doubts = append(t.doubts, d)
+	t.inDoubt.Store(true)
+	return d
+}
+
+func (t *slotTable) resolve(d *doubt) {
+	t.release(d.slot, true)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.doubts = slices.DeleteFunc(t.doubts, func(other *doubt) bool { return other == d })
+	t.inDoubt.Store(len(t.doubts) > 0)
+	close(d.resolved)
+}
+
+// findDoubt returns one whose footprint matches, or nil.
+func (t *slotTable) findDoubt(matches func(*footprint) bool) *doubt {
+	if !t.inDoubt.Load() {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, d := range t.doubts {
+		if matches(&d.footprint) {
+			return d
+		}
+	}
+	return nil
+}
+
+// awaitDoubt returns when d is resolved, the table is closed or ctx has ended.
+func (t *slotTable) awaitDoubt(ctx context.Context, d *doubt) {
+	select {
+	case <-d.resolved:
+	case <-t.closed:
+	case <-ctx.Done():
+	}
+}
+
+// close ends every wait, for good.
+func (t *slotTable) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.isClosed() {
+		close(t.closed)
+	}
+}
+
+func (t *slotTable) isClosed() bool {
+	select {
+	case <-t.closed:
+		return true
 	default:
 		return false
 	}
-	if q.session = s; q.slot.unsure {
-		s.free <- q.slot
-	}
-	return !q.slot.unsure
 }
 
-// settle uses up the sequence number of an unsure slot with a lone SEQUENCE, and
-// frees the slot. A real call could get the abandoned call's cached reply.
-func (c *Client) settle(ctx context.Context, q *compound, wait *patience) error {
-	q.beginSequence(c.credential, repeatable)
-	c.send(ctx, q)
-	answered := q.Err == nil
-	if q.result(opSequence) || refused(q.err, statusFalseRetry, statusUncachedRetry) {
-		q.session.free <- slot{id: q.slot.id, sequence: q.slot.sequence + 1}
-		return nil
+// notify wakes the one receiver of a channel with room for one, now or later.
+func notify(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
 	}
-	if answered && !refused(q.err, statusDelay) {
-		q.session.lost.Store(true)
-	}
-	q.session.free <- q.slot
-	if !answered {
-		return q.err
-	}
-	return c.pause(ctx, wait, q.err)
-}
-
-func (c *compound) beginSequence(credential oncrpc.Auth, k kind) {
-	c.begin(credential)
-	e := c.op(opSequence)
-	e.FixedOpaque(c.session.id[:])
-	e.Uint32(c.slot.sequence)
-	e.Uint32(c.slot.id)
-	e.Uint32(c.session.fore.slots - 1) // the highest slot that may be in use
-	e.Bool(k != repeatable)            // whether the server must cache the reply
-}
-
-// endSequence reads the result of SEQUENCE and frees the slot. It tells whether
-// the server went on to the other operations.
-func (c *Client) endSequence(q *compound) bool {
-	s, next := q.session, q.slot
-	if q.result(opSequence) {
-		d := &q.Results
-		if !bytes.Equal(d.FixedOpaque(sessionIDLen), s.id[:]) || d.Uint32() != next.sequence || d.Uint32() != next.id {
-			q.reject("it is for another session slot")
-		}
-		d.Uint64() // how many slots the server would like
-		if d.Uint32()&callbackPathDown != 0 && s.backChannel {
-			select {
-			case c.rebind <- struct{}{}:
-			default:
-			}
-		}
-	}
-	switch err := q.outcome(); {
-	case err == nil:
-		next.sequence++
-		if !c.heard.Load() {
-			c.heard.Store(true)
-		}
-	case sessionLost(err):
-		s.lost.Store(true)
-	default: // whatever became of this copy of the call, an earlier one may have run or be running
-		next.unsure = true
-	}
-	s.free <- next
-	return q.err == nil
 }

@@ -24,8 +24,7 @@ func (f *File) WriteTo(w io.Writer) (int64, error) {
 
 // download reads from offset to the end of the file, which is expected at size.
 func (f *File) download(w io.Writer, offset, size int64) (int64, error) {
-	d := &downloader{buffers: f.borrower(accessRead), w: w, expected: size - offset}
-	defer d.buffers.release()
+	d := &downloader{client: f.fs.client, w: w, expected: size - offset}
 	_, err := f.transfer(accessRead, offset, d)
 	if d.err != nil {
 		return d.written, d.err
@@ -34,31 +33,31 @@ func (f *File) download(w io.Writer, offset, size int64) (int64, error) {
 }
 
 type downloader struct {
-	buffers  borrower
+	client   *Client
 	w        io.Writer
 	expected int64 // bytes not yet asked for
 	written  int64
 	err      error
 }
 
-func (d *downloader) next(idle bool) []byte {
+func (d *downloader) next(idle bool) ([]byte, *buffer) {
 	if d.expected <= 0 && !idle { // the file has grown if the last block does not end it
-		return nil
+		return nil, nil
 	}
-	buffer := d.buffers.take()
-	if d.expected > 0 && d.expected < int64(len(buffer)-pageSize) {
+	b := d.client.buffers.take(d.client.readSize)
+	data := b.data
+	if d.expected > 0 && d.expected < int64(len(data)-pageSize) {
 		// Expose no more than needed, but enough for the server to see the end.
-		buffer = buffer[:(d.expected/pageSize+1)*pageSize]
+		data = data[:(d.expected/pageSize+1)*pageSize]
 	}
-	d.expected -= int64(len(buffer))
-	return buffer
+	d.expected -= int64(len(data))
+	return data, b
 }
 
 func (d *downloader) done(data []byte) error {
 	var n int
 	n, d.err = writeAll(d.w, data)
 	d.written += int64(n)
-	d.buffers.reuse(data)
 	return d.err
 }
 
@@ -81,8 +80,7 @@ func (f *File) ReadFrom(r io.Reader) (int64, error) {
 	if err := f.allows(accessWrite, f.offset, 0); err != nil {
 		return 0, f.fail("write", err)
 	}
-	u := &uploader{buffers: f.borrower(accessWrite), r: r}
-	defer u.buffers.release()
+	u := &uploader{client: f.fs.client, r: r}
 	n, err := f.transfer(accessWrite, f.offset, u)
 	if f.offset += n; err != nil {
 		return n, f.fail("write", err)
@@ -91,26 +89,23 @@ func (f *File) ReadFrom(r io.Reader) (int64, error) {
 }
 
 type uploader struct {
-	buffers borrower
-	r       io.Reader
-	ended   bool
-	err     error
+	client *Client
+	r      io.Reader
+	ended  bool
+	err    error
 }
 
-func (u *uploader) next(bool) []byte {
+func (u *uploader) next(bool) ([]byte, *buffer) {
 	if u.ended {
-		return nil
+		return nil, nil
 	}
-	buffer := u.buffers.take()
-	n, err := fill(u.r, buffer)
-	u.ended, u.err = n < len(buffer) || err != nil, err
-	return buffer[:n]
+	b := u.client.buffers.take(u.client.writeSize)
+	n, err := fill(u.r, b.data)
+	u.ended, u.err = n < len(b.data) || err != nil, err
+	return b.data[:n], b
 }
 
-func (u *uploader) done(data []byte) error {
-	u.buffers.reuse(data)
-	return nil
-}
+func (*uploader) done([]byte) error { return nil }
 
 // fill reads until buffer is full or r ends. Unlike [io.ReadFull] it keeps r's own
 // [io.ErrUnexpectedEOF] apart from a proper end.
@@ -126,37 +121,4 @@ func fill(r io.Reader, buffer []byte) (n int, err error) {
 		err = nil
 	}
 	return n, err
-}
-
-// borrower holds the buffers of one transfer.
-type borrower struct {
-	pool      *bufferPool
-	size      int
-	all, idle [][]byte
-}
-
-func (f *File) borrower(access uint32) borrower {
-	return borrower{pool: &f.fs.client.buffers, size: f.blockSize(access)}
-}
-
-// take returns a buffer. It can return nil only while others are in use.
-func (b *borrower) take() []byte {
-	if last := len(b.idle) - 1; last >= 0 {
-		buffer := b.idle[last]
-		b.idle = b.idle[:last]
-		return buffer
-	}
-	buffer := b.pool.take(b.size, len(b.all) > 0)
-	if buffer != nil {
-		b.all = append(b.all, buffer)
-	}
-	return buffer
-}
-
-func (b *borrower) reuse(buffer []byte) { b.idle = append(b.idle, buffer[:b.size]) }
-
-func (b *borrower) release() {
-	for i, buffer := range b.all {
-		b.pool.give(buffer, i > 0)
-	}
 }

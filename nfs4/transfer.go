@@ -2,104 +2,84 @@ package nfs4
 
 import (
 	"context"
-	"os"
-
-	"github.com/verbena-rdma/verbena/oncrpc"
+	"time"
 )
-
-// readResults is the size of the results of SEQUENCE, PUTFH and READ, without the
-// data. A tight bound lets a small read come inline, with no buffer to register.
-const readResults = 12 + 44 + 8 + 16
 
 // block is one piece of a file to read or write.
 type block struct {
-	access uint32
 	offset int64
 	data   []byte
-	n      int  // bytes moved so far
-	eof    bool // a read has met the end of the file
+	buffer *buffer // holds data, unless that is the caller's
 
-	call *compound // while it is in a pipeline
-	err  error     // with which the pipeline gave up on it
+	n     int  // bytes moved
+	eof   bool // a read has met the end of the file
+	err   error
+	moved chan struct{}
 }
 
-func (f *File) encodeBlock(q *compound, b *block) {
-	state, offset, rest := f.stateIn(q.session), b.offset+int64(b.n), b.data[b.n:]
-	switch {
-	case b.access == accessRead:
-		q.read(state, offset, rest)
-		q.MaxResults = readResults
-	case f.flag&os.O_SYNC != 0:
-		q.write(state, offset, fileSync, rest)
-	default:
-		q.write(state, offset, unstable, rest)
+// move reads or writes a block, with as many calls as the server needs.
+func (f *File) move(ctx context.Context, access uint32, b *block) {
+	if access == accessWrite {
+		b.n, b.err = f.log.write(ctx, f, b.offset, b.data, b.buffer)
+		return
 	}
-}
-
-func (f *File) decodeBlock(q *compound, b *block) {
-	if b.access == accessRead {
-		if n, eof := q.readResult(); q.outcome() == nil {
-			b.n, b.eof = b.n+n, eof
-		}
-	} else if w := q.writeResult(len(b.data) - b.n); q.outcome() == nil {
-		b.n, b.err = b.n+w.n, f.pending.add(w)
-	}
-}
-
-// finish moves what is left of a block with blocking calls.
-func (f *File) finish(b *block) error {
 	for b.err == nil && b.n < len(b.data) && !b.eof {
-		err := f.do(f.fs.ctx, func(q *compound) { f.encodeBlock(q, b) }, func(q *compound) { f.decodeBlock(q, b) })
-		if err != nil {
-			return err
-		}
+		b.err = f.do(ctx, func(q *compound) {
+			q.read(f.stateIn(q.session), b.offset+int64(b.n), b.data[b.n:])
+		}, func(q *compound) {
+			if n, eof := q.readResult(); q.outcome() == nil {
+				b.n, b.eof = b.n+n, eof
+			}
+		})
 	}
-	return b.err
 }
 
 // feeder supplies the blocks of a transfer and takes them back, both in order.
 type feeder interface {
-	// next returns the next block's buffer, or none for now. If it returns none
-	// while no block is in flight (idle), the transfer ends.
-	next(idle bool) []byte
-	// done takes back the part of a buffer that was moved.
+	// next returns the next block's data and any buffer that holds it, or no data for
+	// now. If it returns none while no block is in flight (idle), the transfer ends.
+	next(idle bool) ([]byte, *buffer)
+	// done takes the part of a block that was moved.
 	done(data []byte) error
 }
 
 // transfer moves consecutive blocks, several at once, and returns how many bytes
-// from offset on are done. The pipeline makes only each block's first attempt;
-// after a short transfer, a delay or a lost session, blocking calls finish it.
+// from offset on are done. Each block has a goroutine, so a feeder that blocks holds
+// no slot and no lock.
 func (f *File) transfer(access uint32, offset int64, feed feeder) (moved int64, err error) {
-	w := window{file: f, pipeline: f.fs.client.rpc.Pipeline(), blocks: make([]block, f.fs.client.config.Depth)}
-	w.ended = make([]*oncrpc.Call, len(w.blocks))
-	defer func() { w.drain(err != nil) }()
-	for started, finished := 0, 0; ; finished++ {
-		for ; started-finished < len(w.blocks); started++ {
-			data := feed.next(started == finished)
-			if len(data) == 0 {
+	ctx, cancel := context.WithCancel(f.fs.ctx)
+	defer cancel()
+	w := window{blocks: make([]block, f.fs.client.config.Depth)}
+	if _, own := feed.(*slicer); !own {
+		w.spare = &f.fs.client.buffers.spare
+	}
+	defer w.drain(cancel)
+	for {
+		for w.widen() {
+			data, buffer := feed.next(w.len() == 0)
+			if err := f.allows(access, offset, len(data)); err != nil || len(data) == 0 {
+				buffer.release()
+				if w.narrow(); err != nil {
+					return moved, err
+				}
 				break
 			}
-			if err := f.allows(access, offset, len(data)); err != nil {
-				return moved, err
-			}
-			b := &w.blocks[started%len(w.blocks)]
-			*b, offset = block{access: access, offset: offset, data: data}, offset+int64(len(data))
-			w.start(b)
+			b := w.push(offset, data, buffer)
+			offset += int64(len(data))
+			go func() {
+				f.move(ctx, access, b)
+				b.moved <- struct{}{}
+			}()
 		}
-		if started == finished {
+		if w.len() == 0 {
 			return moved, nil
 		}
-		b := &w.blocks[finished%len(w.blocks)]
-		for b.call != nil {
-			if err := w.collect(f.fs.ctx); err != nil {
-				return moved, err
-			}
-		}
-		if err := f.finish(b); err != nil {
-			return moved + int64(b.n), err
-		}
+		b := w.awaitOldest()
 		moved += int64(b.n)
-		if err := feed.done(b.data[:b.n]); err != nil || b.eof {
+		if err = b.err; err == nil {
+			err = feed.done(b.data[:b.n])
+		}
+		if w.pop(); err != nil || b.eof {
 			return moved, err
 		}
 	}
@@ -107,61 +87,67 @@ func (f *File) transfer(access uint32, offset int64, feed feeder) (moved int64, 
 
 // window is the blocks of a transfer that are in flight.
 type window struct {
-	file     *File
-	pipeline oncrpc.Pipeline
-	blocks   []block // a ring
-	ended    []*oncrpc.Call
-	inFlight int
+	blocks            []block // a ring
+	started, finished int
+	spare             *quota // nil if the blocks need no buffers
+	borrowed          int    // from spare
 }
 
-// start sends a block if the session has a slot to spare.
-func (w *window) start(b *block) {
-	c, q := w.file.fs.client, newCompound()
-	if c.usable(w.file.fs.ctx) != nil || !c.acquireSpare(q) {
-		q.free()
+func (w *window) len() int { return w.started - w.finished }
+
+// widen makes room for one more block, if it may have any.
+func (w *window) widen() bool {
+	switch {
+	case w.len() == len(w.blocks):
+		return false
+	case w.len() == 0 || w.spare == nil:
+		return true
+	case !w.spare.take(1):
+		return false
+	}
+	w.borrowed++
+	return true
+}
+
+// narrow gives back the room that no block uses.
+func (w *window) narrow() {
+	if w.borrowed > max(w.len()-1, 0) {
+		w.borrowed--
+		w.spare.give(1)
+	}
+}
+
+func (w *window) push(offset int64, data []byte, buffer *buffer) *block {
+	b := &w.blocks[w.started%len(w.blocks)]
+	if b.moved == nil {
+		b.moved = make(chan struct{}, 1)
+	}
+	*b = block{offset: offset, data: data, buffer: buffer, moved: b.moved}
+	w.started++
+	return b
+}
+
+func (w *window) awaitOldest() *block {
+	b := &w.blocks[w.finished%len(w.blocks)]
+	<-b.moved
+	return b
+}
+
+func (w *window) pop() {
+	w.blocks[w.finished%len(w.blocks)].buffer.release()
+	w.finished++
+	w.narrow()
+}
+
+// drain gets every buffer back. Cancelling a call can cost an RDMA connection, so
+// the calls first get a moment to end by themselves.
+func (w *window) drain(cancel func()) {
+	if w.len() == 0 {
 		return
 	}
-	q.beginSequence(c.credential, repeatable)
-	q.walk(place{from: w.file.handle})
-	w.file.encodeBlock(q, b)
-	b.call, q.Tag = q, b
-	w.inFlight++
-	w.pipeline.Start(&q.Call)
-}
-
-// collect waits for at least one call to end.
-func (w *window) collect(ctx context.Context) error {
-	n, err := w.pipeline.Wait(ctx, w.ended)
-	for _, call := range w.ended[:n] {
-		b, _ := call.Tag.(*block)
-		q, c := b.call, w.file.fs.client
-		q.beginResults()
-		if c.endSequence(q) && q.result(opPutFH) {
-			w.file.decodeBlock(q, b)
-		}
-		if q.Err != nil { // the transport has already tried all that it can
-			b.err = c.explain(q.Err)
-		}
-		b.call = nil
-		w.inFlight--
-		q.free()
-	}
-	return err
-}
-
-// drain gets every buffer and slot back. Cancelling a call can cost an RDMA
-// connection, so even after a failure the calls get a moment to end by themselves.
-func (w *window) drain(failed bool) {
-	ctx := w.file.fs.ctx
-	if failed {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, farewell)
-		defer cancel()
-	}
-	for w.inFlight > 0 {
-		if err := w.collect(ctx); err != nil {
-			w.pipeline.Cancel(err)
-			ctx = context.WithoutCancel(ctx)
-		}
+	defer time.AfterFunc(cleanupTimeout, cancel).Stop()
+	for w.len() > 0 {
+		w.awaitOldest()
+		w.pop()
 	}
 }

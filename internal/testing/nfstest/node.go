@@ -1,11 +1,8 @@
 package nfstest
 
 import (
-	"bytes"
 	"slices"
 	"strings"
-
-	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
 // nfs_ftype4.
@@ -14,15 +11,8 @@ const (
 	typeDir  = 2
 	typeLink = 5
 	typePipe = 7
-)
 
-// Attributes, as RFC 5662 numbers them.
-const (
-	attrType   = 1
-	attrSize   = 4
-	attrLease  = 10
-	attrFileID = 20
-	attrMode   = 33
+	typeReferral = 100 // none of them
 )
 
 // Node is a file, directory or symbolic link.
@@ -30,10 +20,14 @@ type Node struct {
 	Mode    uint32
 	Data    []byte // or the link's target
 	Entries []Entry
+	// Owner and Group are [Caller] if they are empty.
+	Owner, Group string
+	ACL          []ACE
 
 	kind      uint32
 	handle    uint32
 	committed []byte
+	dirty     [][2]int // the ranges that a COMMIT saves
 }
 
 // Entry is a name in a directory. It may be any bytes, and may come twice.
@@ -63,6 +57,9 @@ func Link(target string) *Node {
 // Pipe returns a named pipe.
 func Pipe() *Node { return &Node{kind: typePipe, Mode: 0o644} }
 
+// Referral returns a directory that lies on another server.
+func Referral() *Node { return &Node{kind: typeReferral} }
+
 func (n *Node) index(name string) int {
 	return slices.IndexFunc(n.Entries, func(e Entry) bool { return e.Name == name })
 }
@@ -80,11 +77,44 @@ func (n *Node) unlink(name string) {
 	}
 }
 
-func (n *Node) resize(size int) {
-	n.Data = append(n.Data, make([]byte, max(size-len(n.Data), 0))...)[:size]
+func grown(data []byte, size int) []byte {
+	return append(data, make([]byte, max(size-len(data), 0))...)
 }
 
-func (n *Node) commit() { n.committed = bytes.Clone(n.Data) }
+// truncate commits the size, and no data.
+func (n *Node) truncate(size int) {
+	n.Data, n.committed = grown(n.Data, size)[:size], grown(n.committed, size)[:size]
+}
+
+func (n *Node) write(offset int, data []byte, stable bool) {
+	end := offset + len(data)
+	n.Data = grown(n.Data, end)
+	if copy(n.Data[offset:], data); stable {
+		n.save(offset, end)
+	} else {
+		n.dirty = append(n.dirty, [2]int{offset, end})
+	}
+}
+
+func (n *Node) save(start, end int) {
+	if end = min(end, len(n.Data)); start < end {
+		n.committed = grown(n.committed, end)
+		copy(n.committed[start:], n.Data[start:end])
+	}
+}
+
+func (n *Node) commit() {
+	for _, span := range n.dirty {
+		n.save(span[0], span[1])
+	}
+	n.dirty = nil
+}
+
+// Committed returns what a crash would leave of a file.
+func (s *Server) Committed(n *Node) (data []byte) {
+	s.Locked(func() { data = slices.Clone(n.committed) })
+	return data
+}
 
 // Files returns what a crash would leave: the committed data of each file and link,
 // by path. A directory's path ends in a slash.
@@ -105,15 +135,21 @@ func (s *Server) Files() map[string]string {
 	return files
 }
 
-// Mode returns the permissions of the file at path.
-func (s *Server) Mode(path string) (mode uint32) {
+// Find returns the node at path, whose directory must exist, or nil.
+func (s *Server) Find(path string) (node *Node) {
 	s.Locked(func() {
-		node := s.Root
+		node = s.Root
 		for name := range strings.SplitSeq(path, "/") {
 			node = node.child(name)
 		}
-		mode = node.Mode
 	})
+	return node
+}
+
+// Mode returns the permissions of the file at path.
+func (s *Server) Mode(path string) (mode uint32) {
+	node := s.Find(path)
+	s.Locked(func() { mode = node.Mode })
 	return mode
 }
 
@@ -123,52 +159,4 @@ func (s *Server) handleOf(n *Node) uint32 {
 		n.handle = uint32(len(s.nodes))
 	}
 	return n.handle
-}
-
-func readBitmap(d *oncrpc.Decoder) (bits uint64) {
-	for i := range d.Count(4) {
-		bits |= uint64(d.Uint32()) << (32 * i)
-	}
-	return bits
-}
-
-// writeAttributes writes those of the wanted attributes that the server has.
-func (s *Server) writeAttributes(e *oncrpc.Encoder, n *Node, wanted uint64) {
-	var (
-		values oncrpc.Encoder
-		given  uint64
-	)
-	give := func(attribute int, words ...uint32) {
-		if wanted&(1<<attribute) != 0 {
-			given |= 1 << attribute
-			writeWords(&values, words...)
-		}
-	}
-	give(attrType, n.kind)
-	give(attrSize, 0, uint32(len(n.Data)))
-	give(attrLease, s.Lease)
-	give(attrFileID, 0, s.handleOf(n))
-	give(attrMode, n.Mode)
-	writeWords(e, 2, uint32(given), uint32(given>>32))
-	e.Opaque(values.Bytes())
-}
-
-// readAttributes returns the size and mode of a fattr4, or -1 for each that is absent.
-func readAttributes(d *oncrpc.Decoder) (size, mode int) {
-	var values oncrpc.Decoder
-	bits := readBitmap(d)
-	values.Reset(d.Opaque())
-	if size, mode = -1, -1; bits&(1<<attrSize) != 0 {
-		size = int(values.Uint64())
-	}
-	if bits&(1<<attrMode) != 0 {
-		mode = int(values.Uint32())
-	}
-	return size, mode
-}
-
-func writeWords(e *oncrpc.Encoder, words ...uint32) {
-	for _, word := range words {
-		e.Uint32(word)
-	}
 }

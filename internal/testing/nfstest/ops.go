@@ -31,6 +31,9 @@ func (c *compound) fileOp(r *result) (status uint32) {
 		c.current = c.nodes[index]
 	case GetFH:
 		writeWords(e, 4, c.handleOf(c.current))
+	case CheckAccess:
+		rights := d.Uint32()
+		writeWords(e, rights, rights)
 	case SaveFH:
 		c.saved = c.current
 	case RestoreFH:
@@ -39,11 +42,11 @@ func (c *compound) fileOp(r *result) (status uint32) {
 		c.writeAttributes(e, c.current, readBitmap(d))
 	case SetAttr:
 		if status = c.checkState(); status == 0 {
-			c.current.change(readAttributes(d))
+			status = c.setAttributes(c.current, readAttributes(d))
 		}
 		e.Uint32(0)
 	case Verify:
-		if size, _ := readAttributes(d); size != len(c.current.Data) {
+		if !readAttributes(d).match(c.current) {
 			return NotSame
 		}
 	case ReadLink:
@@ -54,7 +57,7 @@ func (c *compound) fileOp(r *result) (status uint32) {
 	case Commit:
 		d.FixedOpaque(12)
 		c.current.commit()
-		e.Uint64(c.boot)
+		e.Uint64(c.verifier)
 	case Close, DelegReturn:
 		return c.release(r)
 	case Read, Write:
@@ -75,16 +78,6 @@ func (n *Node) wantFile() uint32 {
 
 func (n *Node) wantDir() uint32 {
 	return map[uint32]uint32{typeFile: NotDir, typeLink: Symlink, typePipe: NotDir}[n.kind]
-}
-
-func (n *Node) change(size, mode int) {
-	if size >= 0 {
-		n.resize(size)
-		n.commit()
-	}
-	if mode >= 0 {
-		n.Mode = uint32(mode)
-	}
 }
 
 func (c *compound) checkState() (status uint32) {
@@ -118,12 +111,9 @@ func (c *compound) move(r *result) {
 	}
 	stable, data := c.args.Uint32(), c.args.Bulk()
 	data = data[:min(len(data), limit)]
-	file.resize(max(len(file.Data), offset+len(data)))
-	if copy(file.Data[offset:], data); stable != 0 {
-		file.commit()
-	}
+	file.write(offset, data, stable != 0)
 	writeWords(&r.body, uint32(len(data)), stable)
-	r.body.Uint64(c.boot)
+	r.body.Uint64(c.verifier)
 }
 
 func (c *compound) dirOp(r *result) (status uint32) {
@@ -131,6 +121,8 @@ func (c *compound) dirOp(r *result) (status uint32) {
 	case Lookup:
 		if c.current = dir.child(d.Text()); c.current == nil {
 			return NoEnt
+		} else if c.current.kind == typeReferral {
+			return Moved
 		}
 	case Open:
 		return c.open(e)
@@ -145,7 +137,7 @@ func (c *compound) dirOp(r *result) (status uint32) {
 		if dir.child(name) != nil {
 			return Exist
 		}
-		node.change(readAttributes(d))
+		node.Mode = readAttributes(d).mode
 		dir.Entries = append(dir.Entries, node.Named(name))
 		e.FixedOpaque(changeInfo)
 		e.Uint32(0)
@@ -178,13 +170,13 @@ func (c *compound) dirOp(r *result) (status uint32) {
 }
 
 func (c *compound) open(e *oncrpc.Encoder) (status uint32) {
-	d, size, mode := c.args, -1, -1
+	d, initial := c.args, new(attributes)
 	d.FixedOpaque(12)
 	owner := fmt.Sprint(d.Uint64(), " ", d.Text())
 	create, guarded := d.Bool(), false
 	if create {
 		guarded = d.Bool()
-		size, mode = readAttributes(d)
+		initial = readAttributes(d)
 	}
 	d.Uint32()
 	name := d.Text()
@@ -194,15 +186,16 @@ func (c *compound) open(e *oncrpc.Encoder) (status uint32) {
 		return NoEnt
 	case file == nil:
 		file = File("")
+		file.ACL = c.current.ACL // inherited
 		c.current.Entries = append(c.current.Entries, file.Named(name))
 	case guarded:
 		return Exist
 	case file.kind != typeFile:
 		return file.wantFile()
 	default:
-		mode = -1
+		initial.bits &= 1 << attrSize
 	}
-	file.change(size, mode)
+	c.setAttributes(file, initial)
 	c.current, c.state = file, stateOf(owner)
 	c.states[c.state] = true
 	e.FixedOpaque(c.state[:])

@@ -15,6 +15,7 @@ import (
 
 // Operations, as RFC 5662 numbers them.
 const (
+	CheckAccess     = 3
 	Close           = 4
 	Commit          = 5
 	Create          = 6
@@ -59,6 +60,8 @@ const (
 	NotSupp       = 10004
 	Delay         = 10008
 	Grace         = 10013
+	Moved         = 10019
+	StaleClientID = 10022
 	BadStateID    = 10025
 	NotSame       = 10027
 	Symlink       = 10029
@@ -82,6 +85,10 @@ type Server struct {
 	MaxIO int
 	// Delegate grants a delegation with each OPEN, wanted or not.
 	Delegate bool
+	// BusyStatus answers the copy of a call that is still running: Delay or Misordered.
+	BusyStatus uint32
+	// MayGiveTo lists the owners and groups that a file may be given to.
+	MayGiveTo []string
 	// Before, if set, runs before the nth operation of its kind, counted from 1. A
 	// status other than zero takes the operation's place.
 	Before func(op uint32, n int) (status uint32)
@@ -92,20 +99,23 @@ type Server struct {
 	mu       sync.Mutex
 	nodes    []*Node // by handle
 	boot     uint64
-	clients  map[string]uint64
-	sessions map[[16]byte]*session
-	states   map[[16]byte]bool
-	serial   uint64
-	counts   map[uint32]int
-	calls    int
-	conns    []net.Conn
-	caller   oncrpc.SysCredential
-	back     *session // the latest
+	verifier uint64
+	// The slots that clients should use, and may; zero means all.
+	target, enforced uint32
+	clients          map[string]*client
+	sessions         map[[16]byte]*session
+	states           map[[16]byte]bool
+	serial           uint64
+	counts           map[uint32]int
+	calls            int
+	conns            []net.Conn
+	caller           oncrpc.SysCredential
+	back             *session // the latest
 }
 
 // New returns a server that exports a directory with these entries.
 func New(entries ...Entry) *Server {
-	s := &Server{Root: Dir(entries...), Slots: 16, MaxOps: 16, Lease: 90, counts: map[uint32]int{}}
+	s := &Server{Root: Dir(entries...), Slots: 16, MaxOps: 16, Lease: 90, BusyStatus: Delay, counts: map[uint32]int{}}
 	s.Restart()
 	return s
 }
@@ -161,17 +171,39 @@ func (s *Server) Drop() {
 	})
 }
 
-// Restart forgets every client and all data that was not committed, and closes the
-// TCP connections.
+// Restart forgets every client and all data that was not committed, ends the calls
+// that are running, and closes the TCP connections.
 func (s *Server) Restart() {
 	s.Locked(func() {
 		s.boot++
-		s.clients, s.sessions, s.states = map[string]uint64{}, map[[16]byte]*session{}, map[[16]byte]bool{}
+		s.forgetClients()
+		s.changeVerifier()
 		for _, node := range s.nodes {
 			node.Data = bytes.Clone(node.committed)
 		}
 	})
 	s.Drop()
+}
+
+// ChangeVerifier does what a failed write-back does: data that is not committed can
+// still be read, and no COMMIT will save it.
+func (s *Server) ChangeVerifier() { s.Locked(s.changeVerifier) }
+
+func (s *Server) changeVerifier() {
+	s.verifier++
+	for _, node := range s.nodes {
+		node.dirty = nil
+	}
+}
+
+// WantSlots asks clients to use no more than n of their slots. With enforce, a new
+// call in a higher one is refused.
+func (s *Server) WantSlots(n uint32, enforce bool) {
+	s.Locked(func() {
+		if s.target, s.enforced = n, 0; enforce {
+			s.enforced = n
+		}
+	})
 }
 
 // Count returns how often an operation has been asked for.
@@ -211,8 +243,8 @@ func (s *Server) ServeRPC(_ context.Context, request *oncrpc.Request, reply *onc
 	if err != nil {
 		return err
 	}
-	s.Locked(func() { s.calls, s.caller = s.calls+1, caller })
 	c := &compound{Server: s, args: &request.Args, peer: request.Peer}
+	s.Locked(func() { s.calls, s.caller, c.startedIn = s.calls+1, caller, s.boot })
 	c.args.Opaque()
 	c.args.Uint32()
 	c.ops = c.args.Uint32()

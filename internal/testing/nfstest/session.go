@@ -1,8 +1,10 @@
 package nfstest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"maps"
+	"slices"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
@@ -13,7 +15,11 @@ type session struct {
 	peer  oncrpc.Peer // for callbacks
 }
 
-// slot follows RFC 5661, section 2.10.6, with the choices that nfsd makes.
+func (s *session) busy() bool {
+	return slices.ContainsFunc(s.slots, func(each slot) bool { return each.busy })
+}
+
+// slot follows RFC 8881, section 2.10.6, with the choices that nfsd makes.
 type slot struct {
 	sequence, ops uint32
 	busy, keep    bool
@@ -51,9 +57,10 @@ func (o *outcome) writeTo(reply *oncrpc.Reply) {
 // compound is a call being run.
 type compound struct {
 	*Server
-	args *oncrpc.Decoder
-	peer oncrpc.Peer
-	ops  uint32
+	args      *oncrpc.Decoder
+	peer      oncrpc.Peer
+	ops       uint32
+	startedIn uint64 // which boot
 
 	slot           *slot
 	replay         *outcome
@@ -97,23 +104,14 @@ func (c *compound) readID() (id [16]byte) {
 }
 
 func (c *compound) sessionOp(r *result) (status uint32) {
+	if c.startedIn != c.boot {
+		return BadSession // its connection has gone too
+	}
 	switch d, e := c.args, &r.body; r.op {
 	case ExchangeID:
-		d.Uint64()
-		owner := d.Text()
-		if c.clients[owner] == 0 {
-			c.serial++
-			c.clients[owner] = c.serial
-		}
-		e.Uint64(c.clients[owner])
-		writeWords(e, 1, 0, 0, 0, 0, 0, 0, 0)
+		c.exchangeID(e)
 	case CreateSession:
-		c.back = &session{id: c.newID(), slots: make([]slot, c.Slots), peer: c.peer}
-		c.sessions[c.back.id] = c.back
-		d.FixedOpaque(20)
-		const withBackChannel = 2
-		e.FixedOpaque(c.back.id[:])
-		writeWords(e, 1, withBackChannel, 0, d.Uint32(), d.Uint32(), d.Uint32(), c.MaxOps, c.Slots, 0, 0, 2048, 2048, 0, 2, 1, 0)
+		return c.createSession(e)
 	case BindConn:
 		s := c.sessions[c.readID()]
 		if s == nil {
@@ -123,10 +121,14 @@ func (c *compound) sessionOp(r *result) (status uint32) {
 		e.FixedOpaque(s.id[:])
 		writeWords(e, 3, 0)
 	case DestroySession:
-		delete(c.sessions, c.readID())
+		id := c.readID()
+		if s := c.sessions[id]; s != nil && s.busy() {
+			return Delay
+		}
+		delete(c.sessions, id)
 	case DestroyClientID:
 		id := d.Uint64()
-		maps.DeleteFunc(c.clients, func(_ string, client uint64) bool { return client == id })
+		maps.DeleteFunc(c.clients, func(_ string, known *client) bool { return known.id == id })
 	case ReclaimComplete:
 	case Sequence:
 		return c.sequence(e)
@@ -154,10 +156,12 @@ func (c *compound) sequence(e *oncrpc.Encoder) (status uint32) {
 	}
 	var body oncrpc.Encoder
 	body.FixedOpaque(s.id[:])
-	writeWords(&body, sequence, id, c.Slots-1, c.Slots-1, flags)
+	writeWords(&body, sequence, id, cmp.Or(c.enforced, c.Slots)-1, cmp.Or(c.target, c.Slots)-1, flags)
 	switch slot := &s.slots[id]; {
 	case slot.busy && sequence == slot.sequence:
-		return Delay
+		return c.BusyStatus
+	case !slot.busy && sequence == slot.sequence+1 && id >= cmp.Or(c.enforced, c.Slots):
+		return BadSlot
 	case !slot.busy && sequence == slot.sequence+1:
 		slot.sequence, slot.ops, slot.busy, slot.keep = sequence, c.ops, true, keep
 		c.slot, *e = slot, body

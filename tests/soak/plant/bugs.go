@@ -1,7 +1,17 @@
 package main
 
+import "strings"
+
 // bug replaces one piece of a file.
 type bug struct{ name, file, right, wrong string }
+
+// explorer returns the package whose TestSeeds must find the bug.
+func (b bug) explorer() string {
+	if strings.HasPrefix(b.file, "nfs4/") {
+		return "./nfs4"
+	}
+	return "./internal/testing/explore"
+}
 
 var bugs = []bug{
 	// A call that may have run is sent again, although nobody marked it safe.
@@ -20,4 +30,26 @@ var bugs = []bug{
 	{"forget-to-redial", "rpcrdma/client.go", "cl.dialing, e.dialErr = false, nil", "e.dialErr = nil"},
 	// A failed handshake keeps its queues.
 	{"leak-failed-handshake", "rpcrdma/serverconn.go", "errors.Join(err, c.closeLink(), ", "errors.Join(err, "},
+
+	// A resend that is told to wait moves to another slot, and its first copy is forgotten.
+	{"resend-in-another-slot", "nfs4/sequence.go", "		if !maybeRunning && !refused(q.err, statusDelay) {\n",
+		"		if refused(q.err, statusDelay) && len(q.footprint.changes) == 0 {\nq.footprint.reset()\nreturn\n}\nif !maybeRunning && !refused(q.err, statusDelay) {\n"},
+	// A change does not wait for a cancelled one on its file.
+	{"overtake-cancelled-write", "nfs4/footprint.go", "if earlier.changesFile && ", "if false && "},
+	// Nor does a call wait for a cancelled change of its name.
+	{"overtake-cancelled-name", "nfs4/footprint.go", "return slices.ContainsFunc(some, ", "return false && slices.ContainsFunc(some, "},
+	// A new session begins while calls of the old one are running.
+	{"overtake-old-session", "nfs4/session.go", "refused(q.err, statusDelay, statusBackChannelBusy)", "refused(q.err, statusBackChannelBusy)"},
+	// A new verifier fails the file.
+	{"fail-on-new-verifier", "nfs4/commit.go", "_, err = l.send(ctx, *e, how)", "err = Status(5)"},
+	// A new verifier goes unnoticed.
+	{"ignore-new-verifier", "nfs4/commit.go", "return e.serial <= covered && e.verifier == verifier", "return e.serial <= covered"},
+	// Old data is written again over a stable write.
+	{"rewrite-over-newer", "nfs4/writelog.go", "l.extents.cut(e.offset, e.end())", "l.extents.drop(func(x *extent) bool { return x.serial == e.serial && x.offset == e.offset })"},
+	// A read after a restart misses what was written.
+	{"read-before-restore", "nfs4/call.go", "!q.footprint.observes || ", "true || "},
+	// A call holds its slot while it waits for others that need one.
+	{"wait-with-a-slot", "nfs4/call.go", "		s.slots.release(slot, false)\n", "		if earlier == nil {\n_ = c.written.restore(ctx)\n}\ns.slots.release(slot, false)\n"},
+	// The server's wish for fewer slots is ignored.
+	{"ignore-slot-target", "nfs4/sequence.go", "min(enforced, target)", "max(enforced, target)"},
 }

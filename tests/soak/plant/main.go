@@ -1,4 +1,4 @@
-// Plant shows that the explorer finds recovery bugs. It plants them one at a
+// Plant shows that the explorers find recovery bugs. It plants them one at a
 // time through an overlay, so the checkout does not change. Arguments choose
 // bugs by name.
 package main
@@ -50,6 +50,10 @@ func (b bug) hunt() (finding string, err error) {
 	if err != nil {
 		return "", err
 	}
+	// No explorer needs a guest.
+	if err := os.Setenv("VERBENA_DEVICE", "none"); err != nil {
+		return "", err
+	}
 	output, err := exec.Command(explorer, "-test.run=TestSeeds", "-seeds", seeds).CombinedOutput()
 	seed := failedSeed.FindSubmatch(output)
 	if err == nil || seed == nil {
@@ -89,7 +93,7 @@ func (b bug) build(scratch string) (explorer string, err error) {
 		os.WriteFile(overlay, replacements, 0o600)); err != nil {
 		return "", err
 	}
-	output, err := exec.Command("go", "test", "-C", root, "-c", "-vet=off", "-overlay", overlay, "-o", explorer, "./internal/testing/explore").CombinedOutput()
+	output, err := exec.Command("go", "test", "-C", root, "-c", "-vet=off", "-overlay", overlay, "-o", explorer, b.explorer()).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("%w: %s", err, output)
 	}

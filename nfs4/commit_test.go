@@ -1,0 +1,94 @@
+package nfs4_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
+	"github.com/verbena-rdma/verbena/nfs4"
+)
+
+func TestWritesLostInARestartAreMadeAgain(t *testing.T) {
+	for name, next := range map[string]func(*nfs4.FS, *nfs4.File) bool{
+		"sync":    func(_ *nfs4.FS, f *nfs4.File) bool { return f.Sync() == nil },
+		"close":   func(*nfs4.FS, *nfs4.File) bool { return true },
+		"write":   func(_ *nfs4.FS, f *nfs4.File) bool { return must(f.WriteAt([]byte("t"), 2)) == 1 },
+		"read":    func(_ *nfs4.FS, f *nfs4.File) bool { return must(f.ReadAt(make([]byte, 4), 0)) == 4 },
+		"seek":    func(_ *nfs4.FS, f *nfs4.File) bool { return must(f.Seek(0, io.SeekEnd)) == 4 },
+		"get":     func(files *nfs4.FS, _ *nfs4.File) bool { return string(must(files.ReadFile("file"))) == "data" },
+		"listing": func(files *nfs4.FS, _ *nfs4.File) bool { return must(must(files.ReadDir("."))[0].Info()).Size() == 4 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := nfstest.New()
+			files := connect(t, server)
+			file := must(files.Create("file"))
+			must(file.Write([]byte("data")))
+			if server.Restart(); !next(files, file) {
+				t.Error("it misses the data")
+			}
+			check(t, file.Close())
+			wantFiles(t, server, map[string]string{"file": "data"})
+		})
+	}
+}
+
+func TestOldDataIsNotWrittenAgainOverNew(t *testing.T) {
+	server := nfstest.New()
+	files := connect(t, server)
+	first := must(files.Create("file"))
+	must(first.Write([]byte("0123456789")))
+	second := must(files.OpenFile("file", os.O_WRONLY|os.O_SYNC, 0))
+	must(second.WriteAt([]byte("new"), 3))
+	check(t, second.Close())
+	must(first.WriteAt([]byte("tail"), 8))
+	check(t, must(files.OpenFile("file", os.O_WRONLY, 0)).Truncate(9))
+	server.Restart()
+	check(t, first.Close())
+	wantFiles(t, server, map[string]string{"file": "012new67t"})
+}
+
+func TestAVerifierThatAlwaysChangesStillEnds(t *testing.T) {
+	server, data := nfstest.New(), noise(50*testBlock)
+	server.Before = func(uint32, int) uint32 { server.ChangeVerifier(); return 0 }
+	check(t, connect(t, server).WriteFile("file", data, 0o644))
+	if wantFiles(t, server, map[string]string{"file": string(data)}); server.Count(nfstest.Write) > 3*50 {
+		t.Errorf("50 blocks took %d writes", server.Count(nfstest.Write))
+	}
+}
+
+func TestUncommittedDataIsBounded(t *testing.T) {
+	const window = 10 * testBlock
+	server, release := nfstest.New(), make(chan struct{})
+	server.Before = func(op uint32, _ int) uint32 {
+		if op == nfstest.Commit {
+			<-release
+		}
+		return 0
+	}
+	client := dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock, MaxUncommitted: window})
+	file, data := must(client.FS(t.Context()).Create("file")), noise(100*testBlock)
+	must(file.ReadFrom(bytes.NewReader(data)))
+	eventually(t, "a commit has begun unasked", func() bool { return server.Count(nfstest.Commit) > 0 })
+	if _, kept, _ := client.Held(); kept == 0 || kept > window {
+		t.Errorf("the client keeps %d bytes", kept)
+	}
+	close(release)
+	check(t, file.Close())
+	wantFiles(t, server, map[string]string{"file": string(data)})
+}
+
+func TestClosingTheClientCommitsAnOpenFile(t *testing.T) {
+	for status, want := range map[uint32]error{0: nil, nfstest.NoSpace: syscall.ENOSPC} {
+		server := nfstest.New()
+		server.Before = refuse(nfstest.Commit, 1, 1, status)
+		client := dial(t, server.Listen(t), &nfs4.Config{TCP: true})
+		must(must(client.FS(context.Background()).Create("file")).Write([]byte("data")))
+		if wantError(t, client.Close(), want); want == nil {
+			wantFiles(t, server, map[string]string{"file": "data"})
+		}
+	}
+}

@@ -19,6 +19,9 @@ func addCompletionFlag(cmd *cobra.Command) {
 	checkArgs, run := cmd.Args, cmd.RunE
 	cmd.Args = nil
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *shell != "" && len(args) > 0 {
+			return cli.Usagef("nothing was copied, since --completion was given")
+		}
 		if script := scripts[*shell]; script != nil {
 			return script(cmd.OutOrStdout())
 		}

@@ -176,13 +176,45 @@ func TestHelpVersionAndCompletion(t *testing.T) {
 	}
 }
 
+func TestNoCommandLineThatNamesACopySucceedsWithoutIt(t *testing.T) {
+	s := newStage(t, nfstest.New(), files{"tree/\x1b[2J": "data"})
+	for _, flag := range []string{"-h", "--help", "--version", "--completion=bash"} {
+		if status, _, stderr := s.run("-r", flag, "tree", "@/"); status != 2 || !strings.Contains(stderr, "nothing was copied") {
+			t.Errorf("%s: status %d and %q", flag, status, stderr)
+		}
+	}
+	s.wantRemote(files{})
+	if got := s.succeeds("-rv", "tree", "@/"); got != s.url+`/tree/\x1b[2J`+"\n" {
+		t.Errorf("-v printed %q", got)
+	}
+	if got := s.succeeds("-v", "@/tree/\x1b[2J", "-"); got != "data" {
+		t.Errorf("standard output has %q", got)
+	}
+}
+
+func TestAnotherUsersFileIsReplacedOnlyByForce(t *testing.T) {
+	for _, source := range []string{"file", "-"} {
+		theirs := nfstest.File("old")
+		theirs.Owner, theirs.Mode = "1001", 0o666
+		s := newStage(t, nfstest.New(theirs.Named("file")), files{"file": large})
+		s.stdin = strings.NewReader(large)
+		s.fails(`@/file: replacing the file would change who can use it: it belongs to "1001"; add -f`, source, "@/file")
+		s.wantRemote(files{"file": "old"})
+		s.stdin = strings.NewReader(large)
+		s.succeeds("-f", source, "@/file")
+		if s.wantRemote(files{"file": large}); s.server.Mode("file") != 0o600 {
+			t.Errorf("the mode is %#o", s.server.Mode("file"))
+		}
+	}
+}
+
 func TestProgressOnATerminal(t *testing.T) {
 	var out strings.Builder
 	screen := &screen{out: &out, terminal: true}
 	screen.Begin(2000)
 	screen.Moved(1000)
 	screen.Moved(1000)
-	screen.Copied()
+	screen.Copied("file")
 	if screen.end(true); !strings.Contains(out.String(), "50%") || !strings.Contains(out.String(), "1 file, 2.0 kB in ") {
 		t.Errorf("the screen shows %q", out.String())
 	}

@@ -119,7 +119,7 @@ func TestATreeGoesOnPastWhatHasVanished(t *testing.T) {
 	newStage(t, server, nil).fails("(NFS4ERR_STALE)\nnfscp: 1 of the entries", "-r", "@/tree", ".")
 }
 
-func TestAFileThatShrinksIsCopiedToItsNewEnd(t *testing.T) {
+func TestAFileThatChangesOnceIsCopiedAgain(t *testing.T) {
 	file := nfstest.File(large)
 	server := nfstest.New(file.Named("file"))
 	onFirst(server, nfstest.Open, func() uint32 {
@@ -129,6 +129,66 @@ func TestAFileThatShrinksIsCopiedToItsNewEnd(t *testing.T) {
 	s := newStage(t, server, nil)
 	s.succeeds("@/file", ".")
 	s.wantLocal(files{"file": large[:50001]})
+}
+
+func TestAFileThatKeepsChangingReplacesNothing(t *testing.T) {
+	remote := nfstest.File(large)
+	server := nfstest.New(remote.Named("source"), nfstest.File("good").Named("file"))
+	s := newStage(t, server, files{"source": large + large, "file": "good"})
+	source := filepath.Join(must(os.Getwd()), "source")
+	server.Before = func(op uint32, _ int) uint32 {
+		if op == nfstest.Open {
+			server.Locked(func() { remote.Data[0]++ })
+			s.check(os.Truncate(source, must(os.Stat(source)).Size()-1))
+		}
+		return 0
+	}
+	for _, args := range [][]string{{"source", "@/file"}, {"@/source", "file"}, {"@/source", "@/file"}, {"@/source", "-"}} {
+		s.fails("source: the file changed while it was read", args...)
+	}
+	stdin := must(os.Open("source"))
+	defer stdin.Close()
+	s.stdin = stdin
+	s.fails("standard input: the file changed", "-", "@/file")
+	s.wantRemote(files{"source": large, "file": "good"})
+	if local := must(os.ReadFile("file")); string(local) != "good" || len(must(os.ReadDir("."))) != 2 {
+		t.Errorf("the local file holds %.20q, or is not alone", local)
+	}
+}
+
+// The other copy makes each name just after this one has found it missing.
+func TestTwoCopiesOfATreeRace(t *testing.T) {
+	server := nfstest.New()
+	onFirst(server, nfstest.Create, func() uint32 {
+		server.Locked(func() { server.Root.Entries = []nfstest.Entry{nfstest.Dir().Named("src")} })
+		return 0
+	})
+	s := newStage(t, server, files{"src/dir/file": "data"})
+	s.check(os.Symlink("dir", "src/link"))
+	s.succeeds("-r", "src", "@/")
+	s.wantRemote(files{"src/": "", "src/dir/": "", "src/dir/file": "data", "src/link": "dir"})
+
+	server = nfstest.New()
+	server.After = func(op uint32, _ int) {
+		if made := server.Find("twin"); op == nfstest.Create && made != nil {
+			server.Locked(func() {
+				if len(made.Entries) == 0 {
+					made.Entries = []nfstest.Entry{nfstest.Dir().Named("dir"), nfstest.Link("old").Named("link")}
+				}
+			})
+		}
+	}
+	s.url = "nfs://" + server.Listen(t)
+	s.succeeds("-r", "src", "@/twin")
+	if got := server.Files(); got["twin/dir/file"] != "data" || got["twin/link"] != "dir" {
+		t.Errorf("the server has %q", got)
+	}
+}
+
+func TestATreeGoesOnPastAReferral(t *testing.T) {
+	s := newStage(t, nfstest.New(nfstest.Dir(nfstest.Referral().Named("away"), nfstest.File("data").Named("file")).Named("tree")), nil)
+	s.fails("@/tree/away: is a referral to another server", "-r", "@/tree", ".")
+	s.wantLocal(files{"tree/": "", "tree/file": "data"})
 }
 
 func TestAClosedOutputIsAnErrorAndEndsTheSession(t *testing.T) {
@@ -149,13 +209,9 @@ func TestARestartBeforeTheCommit(t *testing.T) {
 		server := nfstest.New(nfstest.File("old").Named("file"), nfstest.File(large).Named("source"))
 		onFirst(server, nfstest.Commit, func() uint32 { server.Restart(); return 0 })
 		s := newStage(t, server, files{"file": large})
-		if s.stdin = strings.NewReader(large); source == "-" {
-			s.fails("@/file: the server restarted", source, "@/file")
-			s.wantRemote(files{"file": "old", "source": large})
-		} else {
-			s.succeeds(source, "@/file")
-			s.wantRemote(files{"file": large, "source": large})
-		}
+		s.stdin = strings.NewReader(large)
+		s.succeeds(source, "@/file")
+		s.wantRemote(files{"file": large, "source": large})
 	}
 }
 

@@ -36,6 +36,8 @@ type settings struct {
 	block     cli.Size
 	timeout   cli.Duration
 	recursive bool
+	force     bool
+	verbose   bool
 	quiet     bool
 }
 
@@ -51,10 +53,14 @@ func newCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error { return s.run(cmd, args[0], args[1]) },
 		// A file may be called "completion", so that is a flag here.
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		// To rsync, -h and -v are parts of an ordinary copy.
+		Annotations: map[string]string{cli.NothingDone: "nothing was copied"},
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVarP(&s.recursive, "recursive", "r", false, "copy a directory and all below it")
+	flags.BoolVarP(&s.force, "force", "f", false, "also replace a file that is read-only, or whose owner or group cannot be kept")
+	flags.BoolVarP(&s.verbose, "verbose", "v", false, "print the name of each copy")
 	flags.BoolVarP(&s.quiet, "quiet", "q", false, "show no progress")
 	flags.BoolVar(&s.nfs.TCP, "tcp", false, "use TCP, on port 2049, instead of RDMA, on port 20049")
 	flags.IntVar(&s.nfs.Depth, "depth", nfs4.DefaultDepth, "reads or writes in flight")
@@ -77,12 +83,15 @@ func (s *settings) run(cmd *cobra.Command, source, dest string) (err error) {
 	case s.nfs.TCP && (cmd.Flags().Changed("tos") || cmd.Flags().Changed("register")):
 		return cli.Usagef("--tos and --register are for RDMA, not for --tcp")
 	}
-	job := copier.Job{Recursive: s.recursive, Umask: umask(), Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout()}
+	job := copier.Job{Recursive: s.recursive, Force: s.force, Umask: umask(), Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout()}
 	if job.Source, job.Dest, err = copier.ParseLocations(source, dest); err != nil {
 		return cli.Usagef("%w", err)
 	}
 	// A bar would garble a file that goes to the same terminal.
 	screen := newScreen(cmd.ErrOrStderr(), !s.quiet && (dest != "-" || !cli.IsTerminal(job.Stdout)))
+	if s.verbose && dest != "-" {
+		screen.names = job.Stdout
+	}
 	job.Observer = screen
 	s.nfs.BlockSize, s.nfs.Timeout, s.nfs.OnGrace = int(s.block), cmp.Or(time.Duration(s.timeout), never), screen.inGrace
 	job.Dial = s.dial

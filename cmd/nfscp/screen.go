@@ -18,6 +18,7 @@ import (
 type screen struct {
 	out      io.Writer
 	terminal bool
+	names    io.Writer // takes the name of each copy, if it is set
 	grace    sync.Once
 
 	mu    sync.Mutex
@@ -49,7 +50,10 @@ func (s *screen) Moved(bytes int64) {
 	}
 }
 
-func (s *screen) Copied() {
+func (s *screen) Copied(dest string) {
+	if s.names != nil {
+		s.sayTo(s.names, cli.Text(dest))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.files++
@@ -61,13 +65,15 @@ func (s *screen) inGrace() {
 	s.grace.Do(func() { s.say("nfscp: the server has just started; waiting for the end of its grace period") })
 }
 
-func (s *screen) say(line string) {
+func (s *screen) say(line string) { s.sayTo(s.out, line) }
+
+func (s *screen) sayTo(w io.Writer, line string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.bar != nil {
 		_ = s.bar.Clear()
 	}
-	_, _ = fmt.Fprintln(s.out, line)
+	_, _ = fmt.Fprintln(w, line)
 }
 
 func (s *screen) end(succeeded bool) {

@@ -21,6 +21,10 @@ const (
 	ExitUsage   = 2
 )
 
+// NothingDone is the annotation of a command that must not succeed when --help or
+// --version keeps it from acting on its arguments. Its value begins the error.
+const NothingDone = "nothing done"
+
 type usageError struct{ error }
 
 // Usagef describes a mistake on the command line.
@@ -46,6 +50,11 @@ func Run(ctx context.Context, root *cobra.Command) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	cmd, err := root.ExecuteContextC(ctx)
+	for _, flag := range []string{"help", "version"} {
+		if text := cmd.Annotations[NothingDone]; err == nil && text != "" && cmd.Flags().NArg() > 0 && isSet(cmd, flag) {
+			err = Usagef("%s, since --%s was given", text, flag)
+		}
+	}
 	switch {
 	case err == nil:
 		return 0
@@ -55,6 +64,11 @@ func Run(ctx context.Context, root *cobra.Command) int {
 	}
 	root.PrintErrf("%s: %s\n", root.Name(), Line(err))
 	return ExitFailure
+}
+
+func isSet(cmd *cobra.Command, flag string) bool {
+	set, _ := cmd.Flags().GetBool(flag) // a flag that the command lacks is not set
+	return set
 }
 
 // Args accepts from least to most arguments, and otherwise shows the usage line.

@@ -4,24 +4,27 @@ package nfs
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
-// copies runs nfscp, and checks its peak memory. The kernel's figure starts from
-// that of this process, so it is an upper bound.
+// copies runs nfscp, and checks its peak memory.
 func (s *site) copies(args ...string) {
 	s.Helper()
 	start, p := time.Now(), s.nfscp(args...).start()
 	p.succeeds()
-	peak := p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
+	peak := p.peakMemory()
 	if s.Logf("%q: %v, at most %d MiB", args, time.Since(start).Round(time.Millisecond), peak/mib); peak >= 64*mib {
 		s.Error("that is too much memory")
 	}
@@ -107,5 +110,50 @@ func TestTreeOfLargeFiles(t *testing.T) {
 	s.copies("-r", s.url+"tree", "back")
 	for i := range files {
 		s.wantFile(fmt.Sprint(s.data, "/back/", i), size)
+	}
+}
+
+func TestAWriteOnlyDestination(t *testing.T) {
+	s := newSite(t)
+	for _, dir := range []string{s.data, s.export} {
+		s.makeFile(dir+"/note", oldSize)
+		check(t, errors.Join(os.Mkdir(dir+"/inbox", 0), os.Chmod(dir+"/inbox", 0o733)))
+	}
+	s.copies("note", s.url+"inbox/")
+	s.copies(s.url+"note", "inbox/")
+	for _, dir := range []string{s.data, s.export} {
+		s.wantNames(dir+"/inbox", "note")
+		s.wantFile(dir+"/inbox/note", oldSize)
+	}
+}
+
+func TestDeepTreesWithFewDescriptors(t *testing.T) {
+	s, tree := newSite(t), map[string][]byte{}
+	for i := range 9 {
+		dir := fmt.Sprint(i, strings.Repeat("/d", 200))
+		tree[dir+"/file"] = noise[:i]
+		check(t, errors.Join(os.MkdirAll(s.data+"/tree/"+dir, 0o755), os.WriteFile(s.data+"/tree/"+dir+"/file", noise[:i], 0o644)))
+	}
+	for _, args := range [][]string{{"tree", s.url}, {s.url + "tree", "back"}, {"tree", "twin"}} {
+		p := s.nfscp(append(args, "-r")...).start()
+		check(t, unix.Prlimit(p.Process.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: 1024}, nil))
+		p.succeeds()
+	}
+	for _, root := range []string{s.export + "/tree", s.data + "/back", s.data + "/twin"} {
+		s.wantTree(root, tree)
+	}
+}
+
+func TestAReadOnlyFileIsReplacedOnlyByForce(t *testing.T) {
+	s := newSite(t)
+	s.withOldFiles(2 * oldSize)
+	for dir, args := range map[string][]string{s.export: {"new", s.url + "old"}, s.data: {s.url + "new", "old"}} {
+		check(t, os.Chmod(dir+"/old", 0o440))
+		s.nfscp(args...).start().fails("old: is read-only")
+		s.wantFile(dir+"/old", oldSize)
+		s.copies(append(args, "-f")...)
+		if s.wantFile(dir+"/old", 2*oldSize); must(os.Stat(dir+"/old")).Mode() != 0o440 {
+			t.Error("the mode has changed")
+		}
 	}
 }

@@ -8,13 +8,16 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
+	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
 const (
@@ -27,6 +30,7 @@ const (
 func (s *site) withOldFiles(size int) (unchanged func()) {
 	for _, dir := range []string{s.data, s.export} {
 		s.makeFile(dir+"/old", oldSize)
+		check(s, os.Chown(dir+"/old", rdmatest.Nobody, rdmatest.Nobody))
 		s.makeFile(dir+"/new", size)
 	}
 	return func() {
@@ -143,38 +147,114 @@ func TestDroppedConnection(t *testing.T) {
 	download.succeeds()
 }
 
-// All three copies meet the same restart, since its grace period is long.
+// Both copies meet the same restart, since its grace period is long.
 func TestServerRestart(t *testing.T) {
 	s := newSite(t)
 	s.withOldFiles(newSize)
-	check(t, errors.Join(os.Mkdir(s.export+"/piped", 0), os.Chmod(s.export+"/piped", 0o777)))
-	s.makeFile(s.export+"/piped/old", oldSize)
-
-	piped := s.nfscp("-", s.url+"piped/old")
-	input := must(piped.StdinPipe())
-	piped.start()
-	eachPiece(16*mib, func(piece []byte) { must(input.Write(piece)) })
 	upload := s.nfscp("new", s.url+"old").start()
 	thawUpload := s.freezeMidway(upload, s.export)
 	download := s.nfscp(s.url+"new", "old").start()
 	thawDownload := s.freezeMidway(download, s.data)
 
 	s.server.Stop(t)
-	// The export is in memory and loses nothing, so do to it what a crash would.
-	for _, path := range append(must(filepath.Glob(s.export+"/.verbena-*")), must(filepath.Glob(s.export+"/piped/.verbena-*"))...) {
-		check(t, os.Truncate(path, 0))
-	}
 	thawUpload()
 	thawDownload()
-	check(t, input.Close())
 	s.server.Start(t)
 
 	upload.succeeds()
 	download.succeeds()
-	piped.fails("piped/old: the server restarted")
 	s.wantFile(s.export+"/old", newSize)
 	s.wantFile(s.data+"/old", newSize)
-	s.wantFile(s.export+"/piped/old", oldSize)
-	s.wantNames(s.export, "new", "old", "piped")
-	s.wantNames(s.export+"/piped", "old")
+	s.wantNames(s.export, "new", "old")
+}
+
+// A write that fails, for any client, makes nfsd change its verifier.
+func TestAStreamSurvivesRestartsAndANeighboursFullDisk(t *testing.T) {
+	const size = 512 * mib
+	s := newSite(t)
+	full := s.export + "/full"
+	check(t, os.Mkdir(full, 0))
+	s.mountMemory(full, "64k")
+	s.makeFile(full+"/filler", 64<<10)
+	s.exportAlso(full, "fsid=7")
+
+	upload, pieces := s.nfscp("-", s.url+"file"), 0
+	input := must(upload.StdinPipe())
+	upload.start()
+	eachPiece(size, func(piece []byte) {
+		if _, err := input.Write(piece); err != nil {
+			upload.succeeds()
+		}
+		switch pieces++; {
+		case pieces == 5 || pieces == 300:
+			s.server.Stop(t)
+			if pieces == 5 {
+				// The export is in memory and loses nothing, so do to it what a crash would.
+				// So early, nothing has been committed.
+				check(t, os.Truncate(must(filepath.Glob(s.export + "/.verbena-*"))[0], 0))
+			}
+			s.server.Start(t)
+			s.server.EndGrace(t)
+		case pieces%64 == 40:
+			s.nfscp("--tcp", "/nfscp", s.url+"full/file").start().fails("no space left")
+		}
+	})
+	check(t, input.Close())
+	upload.succeeds()
+	s.wantFile(s.export+"/file", size)
+	s.wantNames(s.export, "file", "full")
+	if t.Logf("at most %d MiB", upload.peakMemory()/mib); upload.peakMemory() >= 128*mib {
+		t.Error("that is too much memory")
+	}
+}
+
+// The server has no account for this user, so it goes by the groups in the call.
+func TestGroupsThatAreLeftOutAreNamed(t *testing.T) {
+	s := newSite(t)
+	member := &syscall.Credential{Uid: user, Gid: ownGroup}
+	for group := range uint32(40) {
+		member.Groups = append(member.Groups, 5001+group)
+	}
+	read := func(group int) *process {
+		s.makeFile(s.export+"/file", oldSize)
+		check(t, errors.Join(os.Chown(s.export+"/file", 0, group), os.Chmod(s.export+"/file", 0o640)))
+		p := s.nfscp(s.url+"file", "-")
+		p.SysProcAttr.Credential = member
+		return p.start()
+	}
+	read(5003).succeeds()
+	read(5038).fails("only 16 of your groups, and 24 were left out")
+}
+
+func TestAReferralIsOneEntryOfATree(t *testing.T) {
+	s := newSite(t)
+	check(t, os.MkdirAll(s.export+"/tree/away", 0o755))
+	s.mountMemory(s.export+"/tree/away", "64k")
+	s.exportAlso(s.export+"/tree/away", "fsid=8,refer=/elsewhere@192.0.2.1")
+	s.makeFile(s.export+"/tree/file", oldSize)
+	s.nfscp("-r", s.url+"tree", ".").start().fails("tree/away: is a referral to another server")
+	s.wantFile(s.data+"/tree/file", oldSize)
+}
+
+func TestASourceThatChangesLeavesTheOldFile(t *testing.T) {
+	s := newSite(t)
+	defer s.withOldFiles(newSize / 4)()
+	for source, args := range map[string][]string{s.data: {"new", s.url + "old"}, s.export: {s.url + "new", "old"}} {
+		file, ended := must(os.OpenFile(source+"/new", os.O_WRONLY, 0)), make(chan struct{})
+		var writer sync.WaitGroup
+		writer.Go(func() {
+			for {
+				select {
+				case <-ended:
+					return
+				case <-time.After(2 * time.Millisecond):
+					must(file.WriteAt([]byte("NEW!"), 0))
+				}
+			}
+		})
+		s.nfscp(args...).start().fails("new: the file changed while it was read")
+		close(ended)
+		writer.Wait()
+		check(t, file.Close())
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -82,6 +83,12 @@ func (s *site) mountMemory(dir, size string) {
 	s.Cleanup(func() { check(s, unix.Unmount(dir, unix.MNT_DETACH)) })
 }
 
+// exportAlso exports a mount point below the site's directory.
+func (s *site) exportAlso(dir, options string) {
+	check(s, exec.Command("exportfs", "-i", "-o", "rw,insecure,no_subtree_check,"+options, "*:"+dir).Run())
+	s.Cleanup(func() { check(s, exec.Command("exportfs", "-u", "*:"+dir).Run()) })
+}
+
 // process is nfscp in the jail, as a user who is not root.
 type process struct {
 	*exec.Cmd
@@ -107,6 +114,9 @@ func (p *process) succeeds() {
 		p.t.Fatalf("%q: %v: %s", p.Args, err, &p.stderr)
 	}
 }
+
+// peakMemory is an upper bound, since the kernel's figure starts from that of this process.
+func (p *process) peakMemory() int64 { return p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10 }
 
 func (p *process) fails(want string) {
 	p.t.Helper()

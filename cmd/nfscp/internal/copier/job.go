@@ -19,8 +19,8 @@ type Observer interface {
 	Begin(size int64)
 	// Moved counts bytes. It counts back when a file starts again.
 	Moved(bytes int64)
-	// Copied counts a file that has its name.
-	Copied()
+	// Copied gives a file or link that has its name.
+	Copied(dest string)
 	// Problem reports a failure that Run does not return.
 	Problem(err error)
 }
@@ -29,11 +29,13 @@ type Observer interface {
 type Job struct {
 	Source, Dest Location
 	Recursive    bool
-	Umask        fs.FileMode
-	Stdin        io.Reader
-	Stdout       io.Writer
-	Dial         func(ctx context.Context, address string) (*nfs4.Client, error)
-	Observer     Observer
+	// Force replaces a file that is read-only, or whose access cannot be kept.
+	Force    bool
+	Umask    fs.FileMode
+	Stdin    io.Reader
+	Stdout   io.Writer
+	Dial     func(ctx context.Context, address string) (*nfs4.Client, error)
+	Observer Observer
 }
 
 // ErrInterrupted is the outcome of a job whose context ended.
@@ -79,7 +81,7 @@ func (r *run) connect(l Location) (volume, error) {
 		return nil, err
 	}
 	r.cleanups = append(r.cleanups, client.Close)
-	return remote{client.FS(r.ctx), label("nfs://" + l.address + "/")}, nil
+	return newRemote(r.ctx, client.FS(r.ctx), r.Umask, label("nfs://"+l.address+"/")), nil
 }
 
 func (r *run) copy() (err error) {
@@ -87,7 +89,7 @@ func (r *run) copy() (err error) {
 		return err
 	}
 	if r.Source.isStream() {
-		return r.copyFile(content{label: "standard input", open: func() (io.ReadCloser, error) { return stream{ctx: r.ctx, r: r.Stdin}, nil }}, nil)
+		return r.copyFile(streamContent("standard input", r.openStdin), nil)
 	}
 	source := r.from.file(r.Source.path)
 	info, err := r.from.stat(r.Source.path)
@@ -107,11 +109,19 @@ func (r *run) copy() (err error) {
 	case r.Source.address != "":
 		return source.label.blame(errSpecial)
 	}
-	source.open = func() (io.ReadCloser, error) {
+	return r.copyFile(streamContent(source.label, func() (io.Reader, error) {
 		file, err := r.openStream(r.Source.path, os.O_RDONLY)
 		return stream{ctx: r.ctx, r: file}, err
+	}), info)
+}
+
+func (r *run) openStdin() (io.Reader, error) {
+	if file, ok := r.Stdin.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return watch(file, nil)
+		}
 	}
-	return r.copyFile(source, nil)
+	return stream{ctx: r.ctx, r: r.Stdin}, nil
 }
 
 // openStream opens a local pipe or device, which may wait for its other end.
@@ -123,11 +133,14 @@ func (r *run) openStream(path string, flag int) (*os.File, error) {
 	return file, err
 }
 
-// copyFile copies the one file of a job. A stream has no info.
+// copyFile copies the one file of a job. Standard input has no info.
 func (r *run) copyFile(source content, info fs.FileInfo) error {
 	size, perm := int64(-1), fs.FileMode(0o666)
 	if info != nil {
-		size, perm = info.Size(), info.Mode().Perm()
+		perm = info.Mode().Perm()
+	}
+	if info != nil && info.Mode().IsRegular() {
+		size = info.Size()
 	}
 	m := &meter{ctx: r.ctx, source: source, observer: r.Observer}
 	if r.Dest.isStream() {
@@ -157,12 +170,15 @@ func (r *run) copyFile(source content, info fs.FileInfo) error {
 		}
 		return dest.blame(file.Sync())
 	}
-	return r.inDest(existing, func(dir directory, name string) error {
+	return r.inDest(existing, func(dir *target, name string) error {
 		if r.isSource(info, func() (fs.FileInfo, error) { return dir.Lstat(name) }) {
 			return dir.label(name).blame(errIsSource)
 		}
 		r.Observer.Begin(size)
-		return r.putFile(target{directory: dir}, name, perm, m)
+		if info, err := dir.Lstat("."); err == nil {
+			dir.borrowWrite(info)
+		}
+		return r.putFile(*dir, name, perm, m)
 	})
 }
 
@@ -170,7 +186,7 @@ var errIsSource = errors.New("is the source itself; name another destination")
 
 // isSource tells whether the destination is the file that source, if set, describes.
 func (r *run) isSource(source fs.FileInfo, statDest func() (fs.FileInfo, error)) bool {
-	if source == nil || r.Source.address != r.Dest.address {
+	if source == nil || !source.Mode().IsRegular() || r.Source.address != r.Dest.address {
 		return false
 	}
 	dest, err := statDest()
@@ -179,11 +195,7 @@ func (r *run) isSource(source fs.FileInfo, statDest func() (fs.FileInfo, error))
 
 func (r *run) pour(m *meter, size int64, w io.Writer, dest label) error {
 	r.Observer.Begin(size)
-	err := m.writeTo(stream{ctx: r.ctx, w: w}, dest)
-	if err == nil {
-		r.Observer.Copied()
-	}
-	return err
+	return r.copied(dest, m.writeTo(stream{ctx: r.ctx, w: w}, dest))
 }
 
 // findDest connects to the destination and returns what it is, or nil.
@@ -198,7 +210,7 @@ func (r *run) findDest() (info fs.FileInfo, err error) {
 }
 
 // inDest runs act with the directory and the name that the copy gets.
-func (r *run) inDest(existing fs.FileInfo, act func(dir directory, name string) error) (err error) {
+func (r *run) inDest(existing fs.FileInfo, act func(dir *target, name string) error) (err error) {
 	parent, name := r.Dest.path, r.Source.base()
 	if existing == nil || !existing.IsDir() {
 		if parent, name, err = r.to.split(r.Dest.path); err != nil {
@@ -213,8 +225,7 @@ func (r *run) inDest(existing fs.FileInfo, act func(dir directory, name string) 
 		return r.to.label(parent).blame(err)
 	}
 	defer dir.close()
-	if err := act(dir, name); err != nil {
-		return err
-	}
-	return dir.label(".").blame(dir.sync())
+	to := &target{directory: dir}
+	err = act(to, name)
+	return cmp.Or(err, dir.label(".").blame(to.finish()))
 }

@@ -2,13 +2,14 @@ package copier
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"syscall"
+
+	"github.com/verbena-rdma/verbena/nfs4"
 )
 
 // machine is the local volume.
@@ -20,12 +21,12 @@ func (machine) stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
 func (machine) whyMissing(string) string { return "" }
 
 func (machine) file(path string) content {
-	return content{label: label(path), open: func() (io.ReadCloser, error) { return os.Open(path) }}
+	return content{label: label(path), open: func() (io.ReadCloser, error) { return watch(os.Open(path)) }}
 }
 
 func (machine) directory(path string) (directory, error) {
-	root, err := os.OpenRoot(path)
-	return local{root, label(path)}, err
+	dir, err := openFolder(path)
+	return local{dir, label(path)}, err
 }
 
 func (machine) split(path string) (dir, name string, err error) {
@@ -42,36 +43,92 @@ func (machine) split(path string) (dir, name string, err error) {
 	return dir, name, nil
 }
 
-// local is a directory on this machine. The kernel keeps its names inside it.
+// local is a directory on this machine. The kernel applies the umask, or a default ACL
+// in its place.
 type local struct {
-	*os.Root
+	folder
 	name label
 }
 
-func (l local) label(name string) label              { return l.name.child(name) }
-func (l local) ReadLink(name string) (string, error) { return l.Readlink(name) }
-func (l local) entries() ([]fs.DirEntry, error)      { return fs.ReadDir(l.FS(), ".") }
-func (l local) close()                               { _ = l.Close() }
+func (l local) label(name string) label                   { return l.name.child(name) }
+func (l local) ReadLink(name string) (string, error)      { return l.Readlink(name) }
+func (l local) mkdir(name string, perm fs.FileMode) error { return l.Mkdir(name, perm) }
+func (l local) afterwards() (directory, func())           { return l, func() {} }
+func (l local) close()                                    { _ = l.Close() }
+
+func (l local) entries() ([]fs.DirEntry, error) {
+	self, err := l.OpenFile(".", os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer self.Close()
+	entries, err := self.ReadDir(-1)
+	for i, entry := range entries {
+		entries[i] = localEntry{entry, l.folder}
+	}
+	return entries, err
+}
+
+// localEntry finds its file through its directory, and not by a path.
+type localEntry struct {
+	fs.DirEntry
+	dir folder
+}
+
+func (e localEntry) Info() (fs.FileInfo, error) { return e.dir.Lstat(e.Name()) }
 
 func (l local) enter(name string) (directory, error) {
-	root, err := l.OpenRoot(name)
-	return local{root, l.label(name)}, err
+	dir, err := l.child(name)
+	return local{dir, l.label(name)}, err
 }
 
 func (l local) file(name string) content {
-	return content{label: l.label(name), open: func() (io.ReadCloser, error) { return l.Open(name) }}
+	return content{label: l.label(name), open: func() (io.ReadCloser, error) { return watch(l.OpenFile(name, os.O_RDONLY, 0)) }}
 }
 
 func (l local) put(name string, perm fs.FileMode, source *meter) error {
+	return l.publish(name, perm, func(file *os.File) error { return source.writeTo(file, l.label(name)) })
+}
+
+func (l local) replace(name string, _ fs.FileMode, source *meter) error {
+	return l.publish(name, 0o600, func(file *os.File) error {
+		// The first look refuses early. The second sees what has changed during the copy.
+		err := l.keepAccess(file, name)
+		if err == nil {
+			err = source.writeTo(file, l.label(name))
+		}
+		if err == nil {
+			err = l.keepAccess(file, name)
+		}
+		return err
+	})
+}
+
+func (l local) keepAccess(file *os.File, name string) error {
+	old, err := l.OpenFile(name, os.O_RDONLY, 0)
+	if errors.Is(err, fs.ErrPermission) {
+		old, err = l.OpenFile(name, os.O_WRONLY, 0)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w: you can neither read nor write it", nfs4.ErrAccessNotKept)
+	case err != nil:
+		return err
+	}
+	defer old.Close()
+	return grant(file, old)
+}
+
+// publish has fill write a temporary file, which it commits and renames.
+func (l local) publish(name string, perm fs.FileMode, fill func(*os.File) error) error {
 	temporary := temporaryName()
 	file, err := l.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return err
 	}
-	// This restores what the umask took from the mode of a file that is replaced. A
-	// file system with no modes may refuse.
-	_ = file.Chmod(perm)
-	if err = source.writeTo(file, l.label(name)); err == nil {
+	if err = fill(file); err == nil {
 		err = file.Sync()
 	}
 	if closeErr := file.Close(); err == nil {
@@ -84,24 +141,4 @@ func (l local) put(name string, perm fs.FileMode, source *meter) error {
 		_ = l.Remove(temporary)
 	}
 	return err
-}
-
-func (l local) chmod(perm fs.FileMode) error {
-	return l.withSelf(func(self *os.File) error { return self.Chmod(perm) })
-}
-
-func (l local) sync() error {
-	err := l.withSelf((*os.File).Sync)
-	if errors.Is(err, syscall.EINVAL) || runtime.GOOS == "windows" {
-		return nil // directories cannot be synced there
-	}
-	return err
-}
-
-func (l local) withSelf(act func(*os.File) error) error {
-	self, err := l.Open(".")
-	if err != nil {
-		return err
-	}
-	return errors.Join(act(self), self.Close())
 }

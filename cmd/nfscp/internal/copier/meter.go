@@ -21,9 +21,18 @@ func (m *meter) advance(n int64) {
 	m.observer.Moved(n)
 }
 
+// restart counts the progress back, unless the source cannot start again.
+func (m *meter) restart() bool {
+	if m.source.spent != nil && m.source.spent() {
+		return false
+	}
+	m.advance(-m.moved)
+	return true
+}
+
 // read lends the source to consume as a reader.
 func (m *meter) read(consume func(io.Reader) error) error {
-	r, err := m.source.open()
+	r, err := m.source.reader()
 	if err != nil {
 		return m.source.label.blame(err)
 	}
@@ -56,19 +65,6 @@ func (m *meteredReader) Read(p []byte) (int, error) {
 		return n, io.EOF
 	}
 	return n, m.source.label.blame(err)
-}
-
-// Seek lets a server that has restarted get the data again.
-func (m *meteredReader) Seek(offset int64, whence int) (int64, error) {
-	seeker, ok := m.r.(io.Seeker)
-	if !ok {
-		return 0, errors.ErrUnsupported
-	}
-	position, err := seeker.Seek(offset, whence)
-	if err == nil {
-		m.advance(position - m.moved)
-	}
-	return position, err
 }
 
 type meteredWriter struct {
@@ -113,9 +109,6 @@ func (s stream) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
-
-// Close leaves the stream to its owner.
-func (stream) Close() error { return nil }
 
 // abandonable returns the result of f, or the error of ctx if that ends first.
 func abandonable[T any](ctx context.Context, f func() (T, error)) (T, error) {

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"strings"
@@ -38,7 +37,7 @@ func withCure(err error, cure string) error {
 type directory interface {
 	Lstat(name string) (fs.FileInfo, error)
 	ReadLink(name string) (string, error)
-	Mkdir(name string, perm fs.FileMode) error
+	Chmod(name string, mode fs.FileMode) error
 	Symlink(target, name string) error
 	Rename(from, to string) error
 	Remove(name string) error
@@ -46,21 +45,17 @@ type directory interface {
 	entries() ([]fs.DirEntry, error)
 	enter(name string) (directory, error)
 	file(name string) content
-	// put makes a file appear whole and committed, or not at all.
+	// mkdir and put apply the umask. A file appears whole and committed, or not at all.
+	mkdir(name string, perm fs.FileMode) error
 	put(name string, perm fs.FileMode, source *meter) error
-	chmod(perm fs.FileMode) error
+	// replace is put that keeps the access of the old file, whose permissions are perm.
+	replace(name string, perm fs.FileMode, source *meter) error
+	// afterwards returns the directory for tidying up, which an interruption allows.
+	afterwards() (dir directory, stop func())
 	// sync commits the directory's names.
 	sync() error
 	close()
 	label(name string) label
-}
-
-// content is the bytes of a source. The destination picks the way that suits it.
-type content struct {
-	label label
-	open  func() (io.ReadCloser, error)
-	// writeTo, if set, is faster than reading.
-	writeTo func(io.Writer) error
 }
 
 // label is a file's name as the user would write it.

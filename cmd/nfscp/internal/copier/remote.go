@@ -1,6 +1,7 @@
 package copier
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -8,16 +9,40 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/verbena-rdma/verbena/nfs4"
 )
 
 var escapeForm = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
 
+// cleanupTimeout bounds the tidying up of a directory after an interruption.
+const cleanupTimeout = 3 * time.Second
+
 // remote is a directory on a server. Its root is also the volume.
 type remote struct {
 	*nfs4.FS
-	name label
+	ctx   context.Context // of FS
+	umask fs.FileMode
+	name  label
+	// inherits asks once whether the directory has a default ACL.
+	inherits func() bool
+}
+
+func newRemote(ctx context.Context, dir *nfs4.FS, umask fs.FileMode, name label) remote {
+	return remote{dir.WithContext(ctx), ctx, umask, name, sync.OnceValue(func() bool {
+		inherits, _ := dir.HasDefaultACL(".") // after a failure the umask applies, which is safe
+		return inherits
+	})}
+}
+
+// masked does what the kernel does on a local disk, since NFSv4.1 has no umask.
+func (r remote) masked(perm fs.FileMode) fs.FileMode {
+	if perm&r.umask == 0 || r.inherits() {
+		return perm
+	}
+	return perm &^ r.umask
 }
 
 func (r remote) label(name string) label { return r.name.child(name) }
@@ -51,24 +76,35 @@ func (r remote) directory(name string) (directory, error) { return r.enter(name)
 
 func (r remote) enter(name string) (directory, error) {
 	dir, err := r.Dir(name)
-	return remote{dir, r.label(name)}, err
+	if err != nil {
+		return nil, err
+	}
+	return newRemote(r.ctx, dir, r.umask, r.label(name)), nil
 }
 
 func (r remote) entries() ([]fs.DirEntry, error) { return r.ReadDir(".") }
 
 func (r remote) file(name string) content {
-	return content{
-		label:   r.label(name),
-		open:    func() (io.ReadCloser, error) { return r.Open(name) },
-		writeTo: func(w io.Writer) error { return r.Get(name, w) },
-	}
+	return content{label: r.label(name), writeTo: func(w io.Writer) error { return r.Get(name, w) }}
 }
 
+func (r remote) mkdir(name string, perm fs.FileMode) error { return r.Mkdir(name, r.masked(perm)) }
+
 func (r remote) put(name string, perm fs.FileMode, source *meter) error {
+	return source.read(func(reader io.Reader) error { return r.PutNew(name, reader, r.masked(perm)) })
+}
+
+func (r remote) replace(name string, perm fs.FileMode, source *meter) error {
 	return source.read(func(reader io.Reader) error { return r.Put(name, reader, perm) })
 }
 
-func (r remote) chmod(perm fs.FileMode) error { return r.Chmod(".", perm) }
+func (r remote) afterwards() (directory, func()) {
+	if r.ctx.Err() == nil {
+		return r, func() {}
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), cleanupTimeout)
+	return newRemote(ctx, r.FS, r.umask, r.name), cancel
+}
 
 // sync has nothing to do: a server commits a name before it answers.
 func (remote) sync() error { return nil }

@@ -1,13 +1,17 @@
 package copier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/verbena-rdma/verbena/nfs4"
 )
 
 const (
@@ -17,14 +21,16 @@ const (
 	directoriesAtOnce = 8
 	// maxDepth ends a tree that a server never ends.
 	maxDepth = 256
-
-	ownerAll fs.FileMode = 0o700
+	// Each level of a walk holds a descriptor on each local side. Below sharedDepth
+	// there is only one walk, so that all fit into the usual 1,024.
+	sharedDepth = 12
 )
 
 // walk is the copying of a tree.
 type walk struct {
 	*run
 	files, directories chan struct{} // count those in progress
+	deep               sync.Mutex    // held by the walk below sharedDepth
 	top                fs.FileInfo   // of the destination
 	problems           atomic.Int64
 }
@@ -40,9 +46,9 @@ func (r *run) copyTree(info fs.FileInfo) error {
 		return err
 	}
 	w := &walk{run: r, files: make(chan struct{}, filesAtOnce), directories: make(chan struct{}, directoriesAtOnce)}
-	err = r.inDest(existing, func(dir directory, name string) error {
+	err = r.inDest(existing, func(dir *target, name string) error {
 		r.Observer.Begin(-1)
-		return w.copyDirectory(from, target{directory: dir}, name, info, 0)
+		return w.copyDirectory(from, *dir, name, info, 0)
 	})
 	switch {
 	case r.ctx.Err() != nil:
@@ -55,16 +61,24 @@ func (r *run) copyTree(info fs.FileInfo) error {
 
 // copyDirectory copies from, which info describes, to name in parent.
 func (w *walk) copyDirectory(from directory, parent target, name string, info fs.FileInfo, depth int) error {
-	entries, err := from.entries()
-	if err != nil {
-		return from.label(".").blame(err)
+	if depth == sharedDepth {
+		w.deep.Lock()
+		defer w.deep.Unlock()
 	}
-	perm := info.Mode().Perm() &^ w.Umask
-	to, err := parent.makeDirectory(name, perm|ownerAll)
+	entries, listErr := from.entries()
+	if listErr != nil && !errors.Is(listErr, fs.ErrPermission) {
+		return from.label(".").blame(listErr)
+	}
+	to, err := w.makeDirectory(parent, name, info.Mode())
 	if err != nil {
 		return parent.label(name).blame(err)
 	}
 	defer to.close()
+	err = w.copyEntries(from, to, entries, info, depth)
+	return cmp.Or(from.label(".").blame(listErr), err, to.label(".").blame(to.finish()))
+}
+
+func (w *walk) copyEntries(from directory, to target, entries []fs.DirEntry, info fs.FileInfo, depth int) (err error) {
 	if depth == 0 {
 		if w.top, err = to.Lstat("."); err != nil {
 			return to.label(".").blame(err)
@@ -75,15 +89,17 @@ func (w *walk) copyDirectory(from directory, parent target, name string, info fs
 	}
 	var running sync.WaitGroup
 	for _, entry := range entries {
-		if w.ctx.Err() == nil {
-			w.start(&running, entry.IsDir(), func() { w.note(w.copyEntry(from, to, entry, depth)) })
+		work := func() { w.note(w.copyEntry(from, to, entry, depth)) }
+		switch {
+		case w.ctx.Err() != nil:
+		case entry.IsDir() && depth >= sharedDepth:
+			work()
+		default:
+			w.start(&running, entry.IsDir(), work)
 		}
 	}
 	running.Wait()
-	if err = to.sync(); err == nil && to.fresh && perm&ownerAll != ownerAll {
-		err = to.chmod(perm)
-	}
-	return to.label(".").blame(err)
+	return nil
 }
 
 // isDest compares numbers that mean something only within one server. Clones of a
@@ -127,7 +143,7 @@ func (w *walk) copyEntry(from directory, to target, entry fs.DirEntry, depth int
 		if err != nil {
 			return source.blame(err)
 		}
-		return to.label(name).blame(to.putLink(name, link))
+		return w.copied(to.label(name), to.putLink(name, link))
 	case !info.IsDir():
 		return source.blame(errSpecial)
 	case w.isDest(info):
@@ -143,6 +159,12 @@ func (w *walk) copyEntry(from directory, to target, entry fs.DirEntry, depth int
 	return w.copyDirectory(dir, to, name, info, depth+1)
 }
 
+// entryErrors concern one entry. EREMOTE is a referral to another server.
+var entryErrors = []error{
+	fs.ErrPermission, fs.ErrNotExist, fs.ErrExist, nfs4.ErrChanged, syscall.ESTALE, syscall.ENAMETOOLONG, syscall.EINVAL,
+	syscall.EREMOTE, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP, syscall.EBUSY, syscall.EFBIG,
+}
+
 // note goes on after a failure that concerns one entry, as cp does. Any other, such
 // as a full disk, ends the copy.
 func (w *walk) note(err error) {
@@ -150,8 +172,7 @@ func (w *walk) note(err error) {
 	case err == nil:
 	case w.ctx.Err() != nil:
 		w.reportLeftover(err)
-	case errors.As(err, new(skipError)), errors.Is(err, fs.ErrPermission), errors.Is(err, fs.ErrNotExist),
-		errors.Is(err, syscall.ESTALE), errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, syscall.EINVAL):
+	case errors.As(err, new(skipError)), slices.ContainsFunc(entryErrors, func(target error) bool { return errors.Is(err, target) }):
 		w.problems.Add(1)
 		w.Observer.Problem(err)
 	default:

@@ -134,15 +134,16 @@ func TestAFileThatChangesOnceIsCopiedAgain(t *testing.T) {
 func TestAFileThatKeepsChangingReplacesNothing(t *testing.T) {
 	remote := nfstest.File(large)
 	server := nfstest.New(remote.Named("source"), nfstest.File("good").Named("file"))
-	s := newStage(t, server, files{"source": large + large, "file": "good"})
-	source := filepath.Join(must(os.Getwd()), "source")
 	server.Before = func(op uint32, _ int) uint32 {
 		if op == nfstest.Open {
 			server.Locked(func() { remote.Data[0]++ })
-			s.check(os.Truncate(source, must(os.Stat(source)).Size()-1))
+			if err := os.Truncate("source", must(os.Stat("source")).Size()-1); err != nil {
+				t.Error(err)
+			}
 		}
 		return 0
 	}
+	s := newStage(t, server, files{"source": large + large, "file": "good"})
 	for _, args := range [][]string{{"source", "@/file"}, {"@/source", "file"}, {"@/source", "@/file"}, {"@/source", "-"}} {
 		s.fails("source: the file changed while it was read", args...)
 	}

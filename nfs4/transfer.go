@@ -11,10 +11,9 @@ type block struct {
 	data   []byte
 	buffer *buffer // holds data, unless that is the caller's
 
-	n     int  // bytes moved
-	eof   bool // a read has met the end of the file
-	err   error
-	moved chan struct{}
+	n   int  // bytes moved
+	eof bool // a read has met the end of the file
+	err error
 }
 
 // move reads or writes a block, with as many calls as the server needs.
@@ -44,12 +43,12 @@ type feeder interface {
 }
 
 // transfer moves consecutive blocks, several at once, and returns how many bytes
-// from offset on are done. Each block has a goroutine, so a feeder that blocks holds
+// from offset on are done. Other goroutines move them, so a feeder that blocks holds
 // no slot and no lock.
 func (f *File) transfer(access uint32, offset int64, feed feeder) (moved int64, err error) {
 	ctx, cancel := context.WithCancel(f.fs.ctx)
 	defer cancel()
-	w := window{blocks: make([]block, f.fs.client.config.Depth)}
+	w := window{lanes: make([]lane, f.fs.client.config.Depth), move: func(b *block) { f.move(ctx, access, b) }}
 	if _, own := feed.(*slicer); !own {
 		w.spare = &f.fs.client.buffers.spare
 	}
@@ -64,12 +63,8 @@ func (f *File) transfer(access uint32, offset int64, feed feeder) (moved int64, 
 				}
 				break
 			}
-			b := w.push(offset, data, buffer)
+			w.push(block{offset: offset, data: data, buffer: buffer})
 			offset += int64(len(data))
-			go func() {
-				f.move(ctx, access, b)
-				b.moved <- struct{}{}
-			}()
 		}
 		if w.len() == 0 {
 			return moved, nil
@@ -87,10 +82,18 @@ func (f *File) transfer(access uint32, offset int64, feed feeder) (moved int64, 
 
 // window is the blocks of a transfer that are in flight.
 type window struct {
-	blocks            []block // a ring
+	lanes             []lane // a ring
+	move              func(*block)
 	started, finished int
 	spare             *quota // nil if the blocks need no buffers
 	borrowed          int    // from spare
+}
+
+// lane is a goroutine that moves one block at a time. It serves the whole transfer,
+// since growing a new stack costs more than a small call.
+type lane struct {
+	block
+	start, moved chan struct{}
 }
 
 func (w *window) len() int { return w.started - w.finished }
@@ -98,7 +101,7 @@ func (w *window) len() int { return w.started - w.finished }
 // widen makes room for one more block, if it may have any.
 func (w *window) widen() bool {
 	switch {
-	case w.len() == len(w.blocks):
+	case w.len() == len(w.lanes):
 		return false
 	case w.len() == 0 || w.spare == nil:
 		return true
@@ -117,24 +120,31 @@ func (w *window) narrow() {
 	}
 }
 
-func (w *window) push(offset int64, data []byte, buffer *buffer) *block {
-	b := &w.blocks[w.started%len(w.blocks)]
-	if b.moved == nil {
-		b.moved = make(chan struct{}, 1)
+func (w *window) push(b block) {
+	l := &w.lanes[w.started%len(w.lanes)]
+	if l.start == nil {
+		l.start, l.moved = make(chan struct{}, 1), make(chan struct{}, 1)
+		go func() {
+			for range l.start {
+				w.move(&l.block)
+				l.moved <- struct{}{}
+			}
+		}()
 	}
-	*b = block{offset: offset, data: data, buffer: buffer, moved: b.moved}
+	l.block = b
+	l.start <- struct{}{}
 	w.started++
-	return b
 }
 
+func (w *window) oldest() *lane { return &w.lanes[w.finished%len(w.lanes)] }
+
 func (w *window) awaitOldest() *block {
-	b := &w.blocks[w.finished%len(w.blocks)]
-	<-b.moved
-	return b
+	<-w.oldest().moved
+	return &w.oldest().block
 }
 
 func (w *window) pop() {
-	w.blocks[w.finished%len(w.blocks)].buffer.release()
+	w.oldest().buffer.release()
 	w.finished++
 	w.narrow()
 }
@@ -142,12 +152,12 @@ func (w *window) pop() {
 // drain gets every buffer back. Cancelling a call can cost an RDMA connection, so
 // the calls first get a moment to end by themselves.
 func (w *window) drain(cancel func()) {
-	if w.len() == 0 {
-		return
-	}
 	defer time.AfterFunc(cleanupTimeout, cancel).Stop()
 	for w.len() > 0 {
 		w.awaitOldest()
 		w.pop()
+	}
+	for _, l := range w.lanes[:min(w.started, len(w.lanes))] {
+		close(l.start)
 	}
 }

@@ -8,6 +8,7 @@
 // waits while the server is busy or in its grace period, and after a lost
 // connection sends its calls again in their session slots, so that none runs
 // twice. If the server restarts between such a call and its reply, the error of a
-// call that changes a name matches [oncrpc.ErrOutcomeUnknown]. The client takes no
-// locks and wants no delegations.
+// call that changes a name matches [oncrpc.ErrOutcomeUnknown]. Written data is kept
+// until the server has committed it, and sent again if the server loses it. The
+// client takes no locks and wants no delegations.
 package nfs4

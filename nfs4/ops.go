@@ -65,7 +65,7 @@ func (c *compound) getFHResult() handle {
 }
 
 // mayRead asks for the right to read. READ itself also serves a file's owner whatever
-// the mode, and whoever may execute it (RFC 8881, section 6.3.1.1).
+// the mode, and whoever may execute it (RFC 8881, section 6.2.1.3.1).
 func (c *compound) mayRead() { c.op(opAccess).Uint32(accessRead) }
 
 const mayReadResults = opResult + 8

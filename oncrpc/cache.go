@@ -3,6 +3,7 @@ package oncrpc
 import (
 	"bytes"
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"hash/maphash"
@@ -19,7 +20,7 @@ const (
 	defaultCacheBytes = 32 << 20
 	defaultCacheAge   = 5 * time.Minute
 	// entryOverhead is about what an entry and its key take beyond the reply.
-	entryOverhead = 384
+	entryOverhead = 448
 	// handlerOverhead is about what a running call takes beyond its arguments.
 	handlerOverhead = 16 << 10
 )
@@ -31,8 +32,8 @@ type CacheConfig struct {
 	// those that can safely run twice, above all large reads, which would be
 	// copied and would push the others out.
 	Keep func(*Request) bool
-	// MaxBytes bounds the memory: 32 MiB, or about 70,000 small replies. The
-	// oldest go first.
+	// MaxBytes bounds the memory: 32 MiB, or about 70,000 small replies. Beyond it,
+	// the connection that has the most loses its oldest.
 	MaxBytes int
 	// MaxAge is how long a reply is kept: five minutes.
 	MaxAge time.Duration
@@ -55,6 +56,7 @@ func CacheReplies(handler Handler, config *CacheConfig) Handler {
 	c := &replyCache{handler: handler, config: *cmp.Or(config, &CacheConfig{}), seed: maphash.MakeSeed(), entries: map[cacheKey]*cacheEntry{}}
 	c.config.MaxBytes = cmp.Or(max(c.config.MaxBytes, 0), defaultCacheBytes)
 	c.config.MaxAge = cmp.Or(max(c.config.MaxAge, 0), defaultCacheAge)
+	c.ended.shares = map[netip.AddrPort]*share{}
 	return c
 }
 
@@ -68,8 +70,7 @@ type replyCache struct {
 
 	mu      sync.Mutex
 	entries map[cacheKey]*cacheEntry
-	ended   []*cacheEntry // oldest first; the transport bounds the running ones
-	size    int           // of ended
+	ended   replyStore // the transport bounds the running ones
 }
 
 type cacheKey struct {
@@ -87,6 +88,8 @@ type cacheEntry struct {
 	waiting  atomic.Int32 // duplicates
 	wanted   atomic.Bool  // one has waited since outlive last looked
 	expires  time.Time
+	share    *share
+	place    *list.Element
 	results  Encoder
 	verifier Auth
 	err      error
@@ -96,7 +99,11 @@ func (c *replyCache) ServeRPC(ctx context.Context, request *Request, reply *Repl
 	if c.config.Keep != nil && !c.config.Keep(request) {
 		return c.handler.ServeRPC(ctx, request, reply)
 	}
-	key := c.key(request)
+	var peer netip.AddrPort
+	if request.Peer != nil {
+		peer = request.Peer.RemoteAddr()
+	}
+	key := c.key(peer.Addr().Unmap(), request)
 	entry, first := c.find(key)
 	for ; !first; entry, first = c.find(key) {
 		if err := entry.replay(ctx, reply); !errors.Is(err, ErrNotRun) {
@@ -104,7 +111,7 @@ func (c *replyCache) ServeRPC(ctx context.Context, request *Request, reply *Repl
 		}
 	}
 	entry.err = ErrSystem // stands if the handler panics
-	defer c.finish(entry)
+	defer c.finish(peer, entry)
 	err := outcome(request, c.run(ctx, entry, request, reply))
 	switch {
 	case err != nil:
@@ -155,16 +162,12 @@ func (c *replyCache) outlive(life lifetime.Of, entry *cacheEntry, size int64) {
 	}
 }
 
-func (c *replyCache) key(request *Request) cacheKey {
-	key := cacheKey{
-		xid: request.XID, program: request.Program, version: request.Version, procedure: request.Procedure,
+func (c *replyCache) key(from netip.Addr, request *Request) cacheKey {
+	return cacheKey{
+		from: from, xid: request.XID, program: request.Program, version: request.Version, procedure: request.Procedure,
 		flavor: request.Credential.Flavor, credential: c.hash(identity(&request.Credential)),
 		args: c.hash(request.Args.Rest()),
 	}
-	if request.Peer != nil {
-		key.from = request.Peer.RemoteAddr().Addr().Unmap()
-	}
-	return key
 }
 
 // hash takes all of p in one pass. maphash.Bytes goes 128 bytes at a time, which
@@ -194,7 +197,7 @@ func (c *replyCache) find(key cacheKey) (entry *cacheEntry, first bool) {
 	return entry, true
 }
 
-func (c *replyCache) finish(entry *cacheEntry) {
+func (c *replyCache) finish(peer netip.AddrPort, entry *cacheEntry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	close(entry.done)
@@ -203,15 +206,16 @@ func (c *replyCache) finish(entry *cacheEntry) {
 		return
 	}
 	entry.expires = time.Now().Add(c.config.MaxAge)
-	c.ended, c.size = append(c.ended, entry), c.size+entry.size()
+	c.ended.add(peer, entry)
 	c.evict()
 }
 
 func (c *replyCache) evict() {
-	for now := time.Now(); len(c.ended) > 0 && (c.size > c.config.MaxBytes || now.After(c.ended[0].expires)); {
-		delete(c.entries, c.ended[0].key)
-		c.size -= c.ended[0].size()
-		c.ended[0], c.ended = nil, c.ended[1:]
+	for now, e := time.Now(), c.ended.oldest(); e != nil && now.After(e.expires); e = c.ended.oldest() {
+		delete(c.entries, c.ended.removeOldest(e.share).key)
+	}
+	for c.ended.size > c.config.MaxBytes {
+		delete(c.entries, c.ended.removeOldest(c.ended.largest()).key)
 	}
 }
 

@@ -3,6 +3,7 @@ package oncrpc
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"net/netip"
 	"reflect"
 	"sync/atomic"
@@ -252,5 +253,17 @@ func TestAResendOverTCPGetsTheRealResult(t *testing.T) {
 	close(g.open)
 	if reply := second.receive(); !bytes.HasSuffix(reply, []byte("held")) || handler.runs.Load() != 1 {
 		t.Errorf("%d runs gave %x", handler.runs.Load(), reply)
+	}
+}
+
+func TestBusyClientsDoNotPushOutAnothersReply(t *testing.T) {
+	handler := &counter{then: echo}
+	cache, lost := CacheReplies(handler, &CacheConfig{MaxBytes: 100 * entryOverhead}), callMessage(echoCall(nil), 0)
+	answer(t.Context(), cache, somePeer, lost)
+	for xid := range uint32(1000) {
+		answer(t.Context(), cache, peerAt(fmt.Sprint("192.0.2.1:", 800+xid%7)), callMessage(echoCall(nil), xid+1))
+	}
+	if answer(t.Context(), cache, peerAt("192.0.2.1:701"), lost); handler.runs.Load() != 1001 {
+		t.Error("the resend ran again")
 	}
 }

@@ -144,7 +144,7 @@ func TestAFileThatKeepsChangingReplacesNothing(t *testing.T) {
 		return 0
 	}
 	s := newStage(t, server, files{"source": large + large, "file": "good"})
-	for _, args := range [][]string{{"source", "@/file"}, {"@/source", "file"}, {"@/source", "@/file"}, {"@/source", "-"}} {
+	for _, args := range [][]string{{"source", "@/file"}, {"@/source", "file"}, {"@/source", "@/file"}, {"@/source", "-"}, {"source", "@/new"}, {"@/source", "new"}} {
 		s.fails("source: the file changed while it was read", args...)
 	}
 	stdin := must(os.Open("source"))

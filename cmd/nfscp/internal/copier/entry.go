@@ -111,15 +111,31 @@ func (t target) replaceable(name string) (fs.FileInfo, error) {
 	return old, nil
 }
 
-// putFile copies a file, and again if it changes meanwhile.
+// putFile gives a new file the source's permissions. One that is replaced keeps its
+// own access, so that nobody gains or loses any.
 func (r *run) putFile(to target, name string, perm fs.FileMode, source *meter) error {
-	err := r.putOnce(to, name, perm, source)
-	for attempt := 1; errors.Is(err, nfs4.ErrChanged) && attempt < copyAttempts && source.restart(); attempt++ {
-		if err = backoff.Sleep(r.ctx, changePause); err == nil {
-			err = r.putOnce(to, name, perm, source)
-		}
+	old, err := to.replaceable(name)
+	switch {
+	case err != nil:
+	case old == nil || !old.Mode().IsRegular():
+		err = r.putNew(to, name, perm, source)
+	default:
+		err = r.replace(to, name, old.Mode().Perm(), source)
 	}
 	return r.copied(to.label(name), err)
+}
+
+// putNew tries a source that changes again. With an old file at stake that would be
+// rash: the source's writer may only have paused.
+func (r *run) putNew(to target, name string, perm fs.FileMode, source *meter) error {
+	err := to.admitsNew()
+	for attempt := 1; err == nil; attempt++ {
+		if err = to.put(name, perm, source); !errors.Is(err, nfs4.ErrChanged) || attempt == copyAttempts || !source.restart() {
+			break
+		}
+		err = backoff.Sleep(r.ctx, changePause)
+	}
+	return err
 }
 
 // copied reports the end of a file or link.
@@ -130,22 +146,11 @@ func (r *run) copied(dest label, err error) error {
 	return dest.blame(err)
 }
 
-// putOnce gives a new file the source's permissions. One that is replaced keeps its
-// own access, so that nobody gains or loses any.
-func (r *run) putOnce(to target, name string, perm fs.FileMode, source *meter) error {
-	old, err := to.replaceable(name)
-	switch {
-	case err != nil:
-		return err
-	case old == nil || !old.Mode().IsRegular():
-		if err := to.admitsNew(); err != nil {
-			return err
-		}
-		return to.put(name, perm, source)
-	case old.Mode()&ownerWrite == 0 && !isRoot() && !r.Force:
+func (r *run) replace(to target, name string, perm fs.FileMode, source *meter) error {
+	if perm&ownerWrite == 0 && !isRoot() && !r.Force {
 		return errReadOnly
 	}
-	err = to.replace(name, old.Mode().Perm(), source)
+	err := to.replace(name, perm, source)
 	switch {
 	case !errors.Is(err, nfs4.ErrAccessNotKept):
 		return err
@@ -154,7 +159,7 @@ func (r *run) putOnce(to target, name string, perm fs.FileMode, source *meter) e
 	case !source.restart():
 		return err
 	}
-	return to.put(name, old.Mode()&ownerAll, source)
+	return to.put(name, perm&ownerAll, source)
 }
 
 func (t target) putLink(name, link string) error {

@@ -14,7 +14,7 @@ const (
 	maxACLSize = 64 << 10
 
 	aceAllow     = 0
-	aceInherited = 0x1 | 0x2 // by files, and by directories
+	aceInherited = 0x1 | 0x2 // by both files and directories
 	aceRead      = 0x01
 	aceWrite     = 0x02 | 0x04 // data, and at the end
 	aceExecute   = 0x20
@@ -49,6 +49,17 @@ func (list acl) encode(e *oncrpc.Encoder) {
 	}
 }
 
+// names returns the users and groups that the list names, in order.
+func (list acl) names() (names []string) {
+	for _, entry := range list {
+		if entry.who != whoOwner && entry.who != whoGroup && entry.who != whoEveryone {
+			names = append(names, entry.who)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // within returns the list with no right that mode denies (RFC 8881, section 6.4.1.1).
 func (list acl) within(mode fs.FileMode) acl {
 	list = slices.Clone(list)
@@ -81,26 +92,23 @@ func (a *access) equal(b *access) bool {
 }
 
 func (a *access) narrow(perm fs.FileMode) {
-	if a.narrowed = a.mode&^perm != 0; a.narrowed {
-		a.mode &= perm
+	a.narrowed = (a.mode &^ perm).Perm() != 0
+	if a.mode &= perm; a.narrowed {
 		a.acl = a.acl.within(a.mode)
 	}
 }
 
 // groupMatters tells whether the file's group has other rights than everybody else.
 func (a *access) groupMatters() bool {
-	named := func(entry ace) bool {
-		return entry.who != whoOwner && entry.who != whoGroup && entry.who != whoEveryone
-	}
-	return a.mode>>3&7 != a.mode&7 || slices.ContainsFunc(a.acl, named)
+	return a.mode>>3&7 != a.mode&7 || len(a.acl.names()) > 0
 }
 
-// verifiable is what a file with this access must match exactly.
-func (a *access) verifiable() settable {
+// isMetBy tells whether a server that was given a's ACL has taken it.
+func (a *access) isMetBy(list acl) bool {
 	if a.narrowed {
-		return a.only(accessMask &^ attrACL)
+		return slices.Equal(list.names(), a.acl.names())
 	}
-	return a.settable
+	return slices.Equal(list, a.acl)
 }
 
 // HasDefaultACL tells whether new files in a directory inherit entries of its ACL.
@@ -114,7 +122,7 @@ func (f *FS) HasDefaultACL(name string) (bool, error) {
 		}
 		return err
 	})
-	return err == nil && slices.ContainsFunc(a.acl, func(entry ace) bool { return entry.flags&aceInherited != 0 }), pathError("stat", name, err)
+	return err == nil && slices.ContainsFunc(a.acl, func(entry ace) bool { return entry.kind == aceAllow && entry.flags&aceInherited == aceInherited }), pathError("stat", name, err)
 }
 
 // accessOf returns a file's access, and its type.
@@ -180,7 +188,7 @@ func (f *FS) grant(file place, want *access) error {
 	}
 	set(err == nil && !slices.Equal(have.acl, want.acl), attrMode|attrACL)
 	set(err == nil && have.mode != want.mode, attrMode)
-	if err == nil && (have.mode != want.mode || !want.narrowed && !slices.Equal(have.acl, want.acl)) {
+	if err == nil && (have.mode != want.mode || !want.isMetBy(have.acl)) {
 		return fmt.Errorf("%w: the server does not take its mode and ACL", ErrAccessNotKept)
 	}
 	return err

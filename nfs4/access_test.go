@@ -91,3 +91,33 @@ func TestAServerWithOnlyOlderVersionsOverRDMA(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestPutFailsIfTheServerRefusesTheACL(t *testing.T) {
+	for _, perm := range []fs.FileMode{0o666, 0o644} {
+		const deny, badOwner = 1, 10039
+		server := withOldFile()
+		old := server.Find("file")
+		old.Mode, old.ACL = 0o664, []nfstest.ACE{{Type: deny, Rights: 1, Who: "1003"}}
+		server.Before = func(op uint32, _ int) uint32 {
+			if op == nfstest.SetAttr && server.Count(nfstest.SetAttr) <= server.Count(nfstest.Open) {
+				return badOwner // each file's first, which has the ACL
+			}
+			return 0
+		}
+		wantError(t, connect(t, server).WriteFile("file", []byte("new"), perm), nfs4.ErrAccessNotKept)
+		wantFiles(t, server, map[string]string{"file": "old"})
+	}
+}
+
+func TestOnlyInheritedRightsAreADefaultACL(t *testing.T) {
+	const audit, byFiles, byDirectories = 2, 1, 2
+	for entry, want := range map[nfstest.ACE]bool{
+		{Flags: byFiles | byDirectories}: true, {Flags: byDirectories}: false, {}: false, {Type: audit, Flags: byFiles | byDirectories}: false,
+	} {
+		server := nfstest.New()
+		server.Root.ACL = []nfstest.ACE{entry}
+		if got := must(connect(t, server).HasDefaultACL(".")); got != want {
+			t.Errorf("%+v: got %v", entry, got)
+		}
+	}
+}

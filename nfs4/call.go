@@ -103,12 +103,14 @@ func (c *Client) prepare(ctx context.Context, q *compound, k kind, encode func(*
 }
 
 func (c *Client) attempt(ctx context.Context, q *compound, k kind) (ran bool) {
-	if k == lingering {
-		var stop func()
-		ctx, stop = linger(ctx)
-		defer stop()
+	if k != lingering {
+		return c.runInSlot(ctx, q)
 	}
-	return c.runInSlot(ctx, q)
+	later, stop := linger(ctx)
+	defer stop()
+	ran = c.runInSlot(later, q)
+	q.err = withDeadline(ctx, q.err)
+	return ran
 }
 
 func (c *Client) send(ctx context.Context, q *compound) {
@@ -168,6 +170,14 @@ func linger(ctx context.Context) (context.Context, func()) {
 		}
 	})
 	return later, func() { stop(); cancel() }
+}
+
+// withDeadline names the deadline of ctx in the error of a call that lingered past it.
+func withDeadline(ctx context.Context, err error) error {
+	if errors.Is(err, context.Canceled) && ctx.Err() == context.DeadlineExceeded {
+		return fmt.Errorf("%w, and then %w", ctx.Err(), err)
+	}
+	return err
 }
 
 var errGaveUp = errors.New("gave up")

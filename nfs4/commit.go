@@ -161,7 +161,7 @@ func (l *writeLog) commitForClose(ctx context.Context) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.files > 0 && errors.Is(l.lastLoss, ErrWriteLost) {
+	if l.failedFiles > 0 {
 		return l.lastLoss
 	}
 	return nil

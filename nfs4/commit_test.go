@@ -3,10 +3,12 @@ package nfs4_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
@@ -91,4 +93,58 @@ func TestClosingTheClientCommitsAnOpenFile(t *testing.T) {
 			wantFiles(t, server, map[string]string{"file": "data"})
 		}
 	}
+}
+
+// holdNth makes the nth operation of a kind wait. The result lets it go on.
+func holdNth(server *nfstest.Server, op uint32, n int) (release func()) {
+	released := make(chan struct{})
+	server.Before = func(got uint32, gotN int) uint32 {
+		if got == op && gotN == n {
+			<-released
+		}
+		return 0
+	}
+	return func() { close(released) }
+}
+
+func TestCloseCommitsAWriteThatRunsBesideIt(t *testing.T) {
+	server := nfstest.New()
+	release := holdNth(server, nfstest.Write, 2)
+	file, written := must(connect(t, server).Create("file")), make(chan error)
+	must(file.Write([]byte("first, ")))
+	go func() {
+		_, err := file.Write([]byte("second"))
+		written <- err
+	}()
+	eventually(t, "the second write has begun", func() bool { return server.Count(nfstest.Write) == 2 })
+	time.AfterFunc(50*time.Millisecond, release)
+	check(t, errors.Join(file.Close(), <-written))
+	wantFiles(t, server, map[string]string{"file": "first, second"})
+}
+
+func TestSyncCommitsDataThatIsOverwrittenMeanwhile(t *testing.T) {
+	server := nfstest.New(nfstest.File("old").Named("file"))
+	release := holdNth(server, nfstest.Commit, 1)
+	file, synced := must(connect(t, server).OpenFile("file", os.O_WRONLY, 0)), make(chan error)
+	must(file.WriteAt([]byte("one"), 0))
+	go func() { synced <- file.Sync() }()
+	eventually(t, "the commit has begun", func() bool { return server.Count(nfstest.Commit) == 1 })
+	must(file.WriteAt([]byte("two"), 0))
+	server.ChangeVerifier()
+	release()
+	check(t, <-synced)
+	wantFiles(t, server, map[string]string{"file": "two"})
+}
+
+func TestALossThatWasMadeGoodIsNotReportedAgain(t *testing.T) {
+	server := nfstest.New()
+	server.Before = refuse(nfstest.Commit, 1, 1, nfstest.IO)
+	client := dial(t, server.Listen(t), &nfs4.Config{TCP: true})
+	failed := must(client.FS(t.Context()).Create("file"))
+	must(failed.Write([]byte("data")))
+	wantError(t, failed.Sync(), nfs4.ErrWriteLost)
+	must(must(client.FS(t.Context()).Create("file")).Write([]byte("again")))
+	wantError(t, failed.Close(), nfs4.ErrWriteLost)
+	check(t, client.Close())
+	wantFiles(t, server, map[string]string{"file": "again"})
 }

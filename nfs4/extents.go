@@ -34,6 +34,16 @@ func (l extentList) search(offset int64) int {
 	return sort.Search(len(l), func(i int) bool { return l[i].end() > offset })
 }
 
+// within returns the extents that have any of the bytes from start up to end.
+func (l extentList) within(start, end int64) extentList {
+	first := l.search(start)
+	last := first
+	for last < len(l) && l[last].offset < end {
+		last++
+	}
+	return l[first:last]
+}
+
 // insert adds an extent in the place of any data that it covers.
 func (l *extentList) insert(e extent) {
 	e.buffer.hold()
@@ -43,10 +53,8 @@ func (l *extentList) insert(e extent) {
 
 // cut takes out the bytes from start up to end.
 func (l *extentList) cut(start, end int64) {
-	first := l.search(start)
-	last, rests := first, make([]*extent, 0, 2)
-	for ; last < len(*l) && (*l)[last].offset < end; last++ {
-		e := (*l)[last]
+	first, hit, rests := l.search(start), l.within(start, end), make([]*extent, 0, 2)
+	for _, e := range hit {
 		if e.offset < start {
 			head := *e
 			head.data = e.data[:start-e.offset]
@@ -60,7 +68,7 @@ func (l *extentList) cut(start, end int64) {
 		}
 		e.buffer.release()
 	}
-	*l = slices.Replace(*l, first, last, rests...)
+	*l = slices.Replace(*l, first, first+len(hit), rests...)
 }
 
 // drop takes out the extents that match.

@@ -31,7 +31,9 @@ type File struct {
 	stateless         atomic.Bool // the server has forgotten state
 	closed            atomic.Bool
 	log               *writeLog // nil unless it is open for writing
-	losses            uint64    // of log, when it was opened
+	// writing is held for reading by each write, so that Close commits them all.
+	writing sync.RWMutex
+	losses  uint64 // of log, when it was opened
 
 	position sync.Mutex
 	offset   int64
@@ -159,14 +161,10 @@ func (f *File) Sync() error {
 	if f.closed.Load() {
 		return f.fail("sync", fs.ErrClosed)
 	}
-	return f.fail("sync", f.sync(f.fs.ctx))
-}
-
-func (f *File) sync(ctx context.Context) error {
 	if f.log == nil {
 		return nil
 	}
-	return f.log.sync(ctx, f)
+	return f.fail("sync", f.log.sync(f.fs.ctx, f))
 }
 
 // Close is [File.Sync], and then frees the file on the server. If the context has
@@ -177,16 +175,21 @@ func (f *File) Close() error {
 	}
 	ctx, stop := linger(f.fs.ctx)
 	defer stop()
-	err := f.sync(ctx)
+	var err error
+	if f.log != nil {
+		f.writing.Lock()
+		defer f.writing.Unlock()
+		err = f.log.sync(ctx, f)
+	}
 	f.release(ctx)
-	return f.fail("close", err)
+	return f.fail("close", withDeadline(f.fs.ctx, err))
 }
 
 // release frees the file, with no commit. A server that misses it does so when the
 // lease ends.
 func (f *File) release(ctx context.Context) {
 	if f.log != nil {
-		f.log.leave()
+		f.log.leave(f)
 	}
 	if f.listing != nil {
 		return

@@ -8,7 +8,7 @@ import (
 // footprint is what a COMPOUND touches, noted as its operations are encoded. It
 // decides which later calls must wait for one that is in doubt.
 type footprint struct {
-	start       handle   // of the last PUTFH
+	start       handle   // of the last PUTFH; none after OPEN, whose name stands for its file
 	changesFile bool     // the data or attributes of start
 	endsFile    bool     // commits or closes start
 	observes    bool     // reads data or attributes
@@ -29,7 +29,7 @@ func (f *footprint) changesAnything() bool { return f.changesFile || len(f.chang
 // follows tells whether it matters that f runs after earlier. Names are compared
 // without their directories, since many paths can lead to one.
 func (f *footprint) follows(earlier *footprint) bool {
-	if earlier.changesFile && earlier.start == f.start && (f.changesFile || f.endsFile) {
+	if earlier.changesFile && f.start != "" && earlier.start == f.start && (f.changesFile || f.endsFile) {
 		return true
 	}
 	return shareName(earlier.changes, f.changes) || shareName(earlier.changes, f.passes) ||

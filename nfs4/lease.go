@@ -5,19 +5,22 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
 // keepAlive runs for the client's life. It renews the lease when no other call
 // has, gives the server its way to call back after a reconnect, and enforces
 // [Config.Timeout].
 func (c *Client) keepAlive() {
-	interval, timeout := time.Duration(c.lease.Load())/4, c.config.Timeout
+	renewal, timeout := time.Duration(c.lease.Load())/4, c.config.Timeout
+	interval := renewal
 	if timeout > 0 {
 		interval = max(min(interval, timeout/4), time.Millisecond)
 	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for lastHeard, noCallbacks := time.Now(), c.noCallbacks; ; {
+	for lastHeard, lastRenewed, noCallbacks := time.Now(), time.Now(), c.noCallbacks; ; {
 		select {
 		case <-c.life.Done():
 			return
@@ -28,11 +31,16 @@ func (c *Client) keepAlive() {
 		case <-ticker.C:
 			noCallbacks = c.noCallbacks
 		}
-		if !c.renewed.Load() {
-			// The renewal gets its time even if this process was stopped meanwhile.
-			c.renew(max(timeout-time.Since(lastHeard), timeout/2))
+		if !c.renewed.Load() && time.Since(lastRenewed) >= renewal/2 {
+			c.renew(timeout / 2)
 		}
-		c.renewed.Store(false)
+		if c.renewed.Swap(false) {
+			lastRenewed = time.Now()
+		}
+		if timeout > 0 && !c.heard.Load() {
+			// The probe gets its time even if this process was stopped meanwhile.
+			c.probe(max(timeout-time.Since(lastHeard), timeout/2))
+		}
 		if c.heard.Swap(false) {
 			lastHeard = time.Now()
 		} else if timeout > 0 && time.Since(lastHeard) >= timeout && c.life.Err() == nil {
@@ -53,6 +61,15 @@ func (c *Client) renew(limit time.Duration) {
 		defer cancel()
 	}
 	_ = c.do(ctx, repeatable, func(*compound) {}, func(*compound) {})
+}
+
+// probe asks for a sign of life. NULL needs no slot, and slow calls may hold them all.
+func (c *Client) probe(limit time.Duration) {
+	ctx, cancel := context.WithTimeout(c.life, limit)
+	defer cancel()
+	if c.rpc.Call(ctx, &oncrpc.Call{Program: program, Version: version, Procedure: procNull, Credential: c.credential, Idempotent: true}) == nil {
+		setFlag(&c.heard)
+	}
 }
 
 // restoreBackChannel offers the present connection for callbacks. If that fails the

@@ -137,7 +137,7 @@ func (c *compound) open(f *File, name string, perm fs.FileMode) {
 		settable{mask: attrMode, mode: perm}.encode(e)
 		c.footprint.changes = append(c.footprint.changes, name)
 	}
-	c.footprint.passes = append(c.footprint.passes, name)
+	c.footprint.start, c.footprint.passes = "", append(c.footprint.passes, name)
 	e.Uint32(claimByName)
 	e.String(name)
 	c.op(opGetFH)

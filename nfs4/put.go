@@ -22,7 +22,7 @@ const (
 // A new file gets the permissions perm. Nobody gains access to one that is replaced:
 // it keeps its owner, its group, its ACL, and those of its permissions that are in
 // perm. Where the server does not allow that, as for another user's file, Put fails
-// with [ErrAccessNotKept]. A file below 64 KiB takes two round trips.
+// with [ErrAccessNotKept]. A file below 64 KiB usually takes two round trips.
 func (f *FS) Put(name string, r io.Reader, perm fs.FileMode) error {
 	return (&put{fs: f, name: name, perm: perm, keepsAccess: true}).run(r)
 }
@@ -123,7 +123,7 @@ func (p *put) fitsOneCall(dir place) bool {
 	if p.old != nil {
 		ops += accessOps
 	}
-	return p.rest == nil && ops <= int(p.fs.client.session.Load().fore.maxOps)
+	return p.rest == nil && (p.old == nil || !p.old.narrowed) && ops <= int(p.fs.client.session.Load().fore.maxOps)
 }
 
 func (p *put) firstMode() fs.FileMode {
@@ -143,7 +143,7 @@ func (p *put) inOneCall(t *temporary, base string) error {
 		q.open(t.file, t.name, p.firstMode())
 		if p.old != nil {
 			q.setAttr(currentState, p.old.only(attrMode|attrACL))
-			p.old.verifiable().encode(q.op(opVerify))
+			p.old.encode(q.op(opVerify))
 		}
 		if len(p.head) > 0 {
 			q.write(currentState, 0, fileSync, p.head)

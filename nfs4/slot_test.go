@@ -142,7 +142,7 @@ func TestCloseAndTimeoutEndTheWaitForASlot(t *testing.T) {
 	for want, timeout := range map[error]time.Duration{nfs4.ErrClosed: 0, os.ErrDeadlineExceeded: 300 * time.Millisecond} {
 		server, release := nfstest.New(), make(chan struct{})
 		server.Slots, server.Before = 1, func(op uint32, _ int) uint32 {
-			if op == nfstest.Lookup {
+			if op == nfstest.Lookup || op == nfstest.Null {
 				<-release
 			}
 			return 0
@@ -217,4 +217,31 @@ func TestNoReadOffersAReplyChunk(t *testing.T) {
 			t.Fatalf("%s holds %q, and %d calls had both chunks", path, got, both.Load())
 		}
 	}
+}
+
+func TestSlowCallsInEverySlotAreNoSilence(t *testing.T) {
+	server := nfstest.New(nfstest.File("").Named("file"))
+	server.Slots, server.Before = 1, func(op uint32, _ int) uint32 {
+		if op == nfstest.Lookup {
+			time.Sleep(time.Second)
+		}
+		return 0
+	}
+	must(dial(t, server.Listen(t), &nfs4.Config{TCP: true, Timeout: 400 * time.Millisecond}).FS(t.Context()).Stat("file"))
+}
+
+func TestAPutInDoubtHoldsUpNoOtherAndNamesItsDeadline(t *testing.T) {
+	server, release := nfstest.New(), make(chan struct{})
+	defer close(release)
+	server.Before = func(op uint32, n int) uint32 {
+		if op == nfstest.Write && n == 1 {
+			<-release
+		}
+		return 0
+	}
+	files := connect(t, server)
+	brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	wantError(t, files.WithContext(brief).WriteFile("slow", []byte("1"), 0o644), context.DeadlineExceeded)
+	check(t, files.WriteFile("other", []byte("2"), 0o644))
 }

@@ -19,7 +19,11 @@ type block struct {
 // move reads or writes a block, with as many calls as the server needs.
 func (f *File) move(ctx context.Context, access uint32, b *block) {
 	if access == accessWrite {
-		b.n, b.err = f.log.write(ctx, f, b.offset, b.data, b.buffer)
+		f.writing.RLock()
+		defer f.writing.RUnlock()
+		if b.err = f.allows(access, b.offset, len(b.data)); b.err == nil { // Close may have come first
+			b.n, b.err = f.log.write(ctx, f, b.offset, b.data, b.buffer)
+		}
 		return
 	}
 	for b.err == nil && b.n < len(b.data) && !b.eof {

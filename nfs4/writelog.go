@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -26,12 +27,14 @@ type writeLog struct {
 	mu         sync.Mutex
 	extents    extentList
 	serial     uint64
+	owed       uint64 // the latest serial that a Sync has waited for
 	files      int
 	stopCommit context.CancelCauseFunc // of the latest commit
 	background bool                    // commitInBackground is running
 	// losses counts how often data was given up. A File fails once it has grown.
-	losses   uint64
-	lastLoss error
+	losses      uint64
+	lastLoss    error
+	failedFiles int // those of files that must report one
 }
 
 func newWriteLog(c *Client, h handle) *writeLog {
@@ -49,8 +52,11 @@ func (f *File) join() {
 
 // leave follows the Close of a writer. What the last one could not commit is given
 // up: written again much later, it could undo the work of whoever took over.
-func (l *writeLog) leave() {
+func (l *writeLog) leave(f *File) {
 	l.mu.Lock()
+	if l.failureLocked(f) != nil {
+		l.failedFiles--
+	}
 	if l.files--; l.files == 0 {
 		l.giveUpLocked(fs.ErrClosed)
 		notify(l.urgent)
@@ -68,7 +74,7 @@ func (l *writeLog) giveUp(cause error) {
 
 func (l *writeLog) giveUpLocked(cause error) {
 	l.extents.drop(func(*extent) bool { return true })
-	l.losses, l.lastLoss = l.losses+1, cause
+	l.losses, l.lastLoss, l.failedFiles = l.losses+1, cause, l.files
 	if l.stopCommit != nil {
 		l.stopCommit(errGivenUp)
 	}
@@ -124,8 +130,12 @@ func (l *writeLog) send(ctx context.Context, e extent, how uint32) (n int, err e
 		}
 		done := e
 		done.data, done.verifier = e.data[:w.n], w.verifier
-		if err := l.record(done, w.stable); err != nil {
+		switch recorded, err := l.record(done, w.stable); {
+		case err != nil:
 			return n, err
+		case !recorded:
+			how = fileSync
+			continue
 		}
 		if !w.stable && s.slots.isClosed() { // restore may have passed this file already
 			l.client.written.risks.Add(1)
@@ -135,16 +145,19 @@ func (l *writeLog) send(ctx context.Context, e extent, how uint32) (n int, err e
 	return n, nil
 }
 
-// record takes the server's answer to a write.
-func (l *writeLog) record(e extent, stable bool) error {
+// record takes the server's answer to a write. It refuses an unstable one over data
+// that a Sync waits for, which could then return with neither committed.
+func (l *writeLog) record(e extent, stable bool) (recorded bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	err := l.failureLocked(e.writer)
-	if stable || err != nil {
+	if err := l.failureLocked(e.writer); stable || err != nil {
 		l.extents.cut(e.offset, e.end())
-		return err
+		return true, err
 	}
 	if e.serial == 0 { // one that is written again keeps its place
+		if slices.ContainsFunc(l.extents.within(e.offset, e.end()), func(old *extent) bool { return old.serial <= l.owed }) {
+			return false, nil
+		}
 		l.serial++
 		e.serial = l.serial
 	}
@@ -157,7 +170,7 @@ func (l *writeLog) record(e extent, stable bool) error {
 	if l.client.buffers.uncommitted.left.Load() <= int64(l.client.config.MaxUncommitted/2) {
 		notify(l.urgent)
 	}
-	return nil
+	return true, nil
 }
 
 // truncate sets the size. It commits first: if its outcome stayed unknown, so would
@@ -184,6 +197,9 @@ func (l *writeLog) truncate(ctx context.Context, f *File, size int64) error {
 
 // sync commits, and reports any loss since f was opened.
 func (l *writeLog) sync(ctx context.Context, f *File) error {
+	l.mu.Lock()
+	l.owed = l.serial
+	l.mu.Unlock()
 	if err := l.commit(ctx); err != nil {
 		return err
 	}

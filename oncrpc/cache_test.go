@@ -267,3 +267,17 @@ func TestBusyClientsDoNotPushOutAnothersReply(t *testing.T) {
 		t.Error("the resend ran again")
 	}
 }
+
+func TestACallWithNoConnectionTakesNoPlaceAndDelaysNoShutdown(t *testing.T) {
+	g := newGate()
+	server := &TCPServer{Handler: CacheReplies(g, nil), MaxConns: 1}
+	address := serve(t, server)
+	first := dialRaw(t, address)
+	first.send(callMessage(heldCall(), 1))
+	<-g.entered
+	_ = first.Close()
+	call := echoCall(nil)
+	call.Idempotent = true // its first connection may come too early
+	wantError(t, dial(t, address, nil).Call(t.Context(), call), nil)
+	wantError(t, server.Shutdown(t.Context()), nil)
+}

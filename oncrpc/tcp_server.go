@@ -17,6 +17,8 @@ const (
 	defaultMaxConns     = 1024
 	defaultStallTimeout = 30 * time.Second
 	defaultIdleTimeout  = 6 * time.Minute // Linux's client leaves after five
+	// maxEndedConns bounds the connections that have ended and whose handlers still run.
+	maxEndedConns = 4096
 )
 
 // TCPServer answers calls over TCP. Set its fields before Serve; a zero limit
@@ -45,9 +47,10 @@ type TCPServer struct {
 	closed    bool
 	listeners map[*net.Listener]struct{}
 	conns     map[*tcpConn]struct{}
+	connected int           // those of conns that have not ended; the others still have handlers
 	gone      chan struct{} // closed when the server is closed and conns is empty
 	replies   *replyMemory
-	life      context.Context // ends with Close
+	life      context.Context // ends when the server is closed and no client is connected
 	end       context.CancelCauseFunc
 }
 
@@ -101,9 +104,10 @@ func (s *TCPServer) whileOpen(f func()) bool {
 func (s *TCPServer) admit(socket net.Conn) {
 	var conn *tcpConn
 	s.whileOpen(func() {
-		if len(s.conns) >= cmp.Or(s.MaxConns, defaultMaxConns) {
+		if s.connected >= cmp.Or(s.MaxConns, defaultMaxConns) || len(s.conns)-s.connected >= maxEndedConns {
 			return
 		}
+		s.connected++
 		limits := tcpLimits{
 			message: cmp.Or(s.MaxMessage, DefaultMaxMessage), calls: cmp.Or(s.MaxCalls, defaultMaxCalls),
 			stall: cmp.Or(s.StallTimeout, defaultStallTimeout), idle: cmp.Or(s.IdleTimeout, defaultIdleTimeout), replies: s.replies,
@@ -117,6 +121,10 @@ func (s *TCPServer) admit(socket net.Conn) {
 	}
 	go func() {
 		conn.calls.close(conn.run())
+		s.mu.Lock()
+		s.connected--
+		s.endIfUnreachable()
+		s.mu.Unlock()
 		conn.inbox.workers.Wait()
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -124,6 +132,13 @@ func (s *TCPServer) admit(socket net.Conn) {
 			close(s.gone)
 		}
 	}()
+}
+
+// endIfUnreachable ends the calls that a cache keeps running, once no resend can come.
+func (s *TCPServer) endIfUnreachable() {
+	if s.closed && s.connected == 0 {
+		s.end(ErrServerClosed)
+	}
 }
 
 // Shutdown stops accepting connections and calls, and returns once the calls
@@ -156,7 +171,7 @@ func (s *TCPServer) stop(end func(*tcpConn)) {
 		for listener := range s.listeners {
 			_ = (*listener).Close()
 		}
-		if len(s.conns) == 0 {
+		if s.endIfUnreachable(); len(s.conns) == 0 {
 			close(s.gone)
 		}
 	})

@@ -24,7 +24,7 @@ type Server struct {
 	// accepting ends with Shutdown or Close.
 	accepting     context.Context
 	stopAccepting context.CancelFunc
-	// life ends with Close.
+	// life ends when the server has stopped and no client is connected.
 	life context.Context
 	end  context.CancelFunc
 
@@ -130,6 +130,7 @@ func (c *conn) addCountsTo(total *counts) {
 
 func (s *Server) finishIfEmpty() {
 	if s.stopped && s.open == 0 {
+		s.end()
 		_ = s.arena.Close()
 		close(s.finished)
 	}
@@ -184,7 +185,6 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // context of the handlers that still run, and does not wait for them.
 func (s *Server) Close() error {
 	err := s.stop(func(c *conn) { c.fail(oncrpc.ErrServerClosed) })
-	s.end()
 	<-s.finished
 	return err
 }

@@ -15,6 +15,7 @@ import (
 
 // Operations, as RFC 5662 numbers them.
 const (
+	Null            = 0 // the procedure, which only Before sees
 	CheckAccess     = 3
 	Close           = 4
 	Commit          = 5
@@ -242,6 +243,12 @@ func (s *Server) ServeRPC(_ context.Context, request *oncrpc.Request, reply *onc
 	caller, err := request.Credential.Sys()
 	if err != nil {
 		return err
+	}
+	if request.Procedure == 0 {
+		if s.Before != nil {
+			s.Before(Null, 1)
+		}
+		return nil
 	}
 	c := &compound{Server: s, args: &request.Args, peer: request.Peer}
 	s.Locked(func() { s.calls, s.caller, c.startedIn = s.calls+1, caller, s.boot })

@@ -1,6 +1,7 @@
 package frwr
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -40,7 +41,9 @@ type Domain struct {
 	pageSize int
 	access   uverbs.Access
 	standing map[*registration]struct{} // guarded by catalog.mu
-	pinned   atomic.Int64               // the charges of standing
+	kept     atomic.Int64               // the charges of standing
+	pinned   atomic.Int64               // the charges of every registration that has not ended
+	freed    atomic.Bool                // the protection domain is gone
 
 	mu        sync.Mutex // one registration at a time, so that no slab gets two
 	lastSweep time.Time
@@ -71,6 +74,18 @@ func NewDomain(device *uverbs.Device, config *DomainConfig) (*Domain, error) {
 
 // PD returns the protection domain, for making queue pairs. The Domain closes it.
 func (d *Domain) PD() *uverbs.PD { return d.pd }
+
+// Pinned returns the bytes that the domain has registered now: arena slabs,
+// spares and the buffers of single operations. Like the limit of locked memory,
+// it counts whole pages, once for each registration. It leaves out what is
+// registered directly with [Domain.PD]. It takes no lock, and is 0 once Close
+// has succeeded.
+func (d *Domain) Pinned() int64 {
+	if d.freed.Load() {
+		return 0
+	}
+	return d.pinned.Load()
+}
 
 func (d *Domain) standingUse() use {
 	if d.config.Server {
@@ -124,6 +139,7 @@ func (d *Domain) register(s *slab) *registration {
 		d.budget.release(d.standingUse(), charge)
 		return nil
 	}
+	d.pinned.Add(charge)
 	r := &registration{domain: d, slab: s, mr: mr, lkey: mr.LKey(), charge: charge}
 	r.tryList()
 	if d.config.Server && d.idleTimer == nil {
@@ -133,7 +149,7 @@ func (d *Domain) register(s *slab) *registration {
 }
 
 func (d *Domain) admit(charge int64) bool {
-	if limit := d.config.MaxPinned; limit > 0 && d.pinned.Load()+withRoomForSmall(charge, limit) > limit {
+	if limit := d.config.MaxPinned; limit > 0 && d.kept.Load()+withRoomForSmall(charge, limit) > limit {
 		return false
 	}
 	return d.budget.tryReserve(d.standingUse(), charge)
@@ -158,7 +174,7 @@ func (d *Domain) sweep() {
 func (d *Domain) sweepIdle() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.sweep(); d.pinned.Load() > 0 {
+	if d.sweep(); d.kept.Load() > 0 {
 		d.idleTimer.Reset(idleSweep)
 	} else {
 		d.idleTimer = nil
@@ -182,5 +198,10 @@ func (d *Domain) Close() error {
 	d.retireAll()
 	d.mu.Unlock()
 	d.budget.leave(d)
-	return d.pd.Close()
+	err := d.pd.Close()
+	// If the device was closed first, registrations have ended without their owners.
+	if err == nil || errors.Is(err, uverbs.ErrClosed) {
+		d.freed.Store(true)
+	}
+	return err
 }

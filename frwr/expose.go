@@ -117,6 +117,7 @@ func (p *Pool) pin(r *Region, b *Buffer) (err error) {
 		}
 	}
 	if err == nil {
+		p.domain.pinned.Add(r.charge)
 		r.bind.Range = r.mr.SGE(r.mr.Bytes())
 	}
 	return err

@@ -84,6 +84,7 @@ func (r *Region) unpin() error {
 		return err
 	}
 	r.mr = nil
+	r.pool.domain.pinned.Add(-r.charge)
 	r.pool.domain.budget.release(exposures, r.charge)
 	r.lost = r.standIn.end()
 	return nil

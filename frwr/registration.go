@@ -32,7 +32,7 @@ func (r *registration) tryList() {
 		r.holds.Add(1)
 		r.domain.standing[r] = struct{}{}
 		insert(&r.slab.registrations, 0, r)
-		r.domain.pinned.Add(r.charge)
+		r.domain.kept.Add(r.charge)
 	}
 	r.retired.Store(r.slab.dropped)
 }
@@ -63,6 +63,7 @@ func (r *registration) release() {
 		if r.mr.Close() != nil {
 			_ = r.mr.Close()
 		}
+		r.domain.pinned.Add(-r.charge)
 		r.domain.budget.release(r.domain.standingUse(), r.charge)
 	}
 }
@@ -75,7 +76,7 @@ func (r *registration) retire() {
 		r.retired.Store(true)
 		delete(r.domain.standing, r)
 		remove(&r.slab.registrations, r)
-		r.domain.pinned.Add(-r.charge)
+		r.domain.kept.Add(-r.charge)
 	}
 	catalog.mu.Unlock()
 	if listed {

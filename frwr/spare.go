@@ -8,8 +8,9 @@ import (
 // Spare is memory that is registered for local use until it is closed.
 type Spare struct {
 	*uverbs.MR
-	budget *budget
-	charge int64
+	domain *Domain
+	charge int64 // to the budget, which was asked before the address was known
+	pinned int64
 }
 
 // TryAllocate returns n registered bytes that its caller can do without, such as
@@ -27,13 +28,19 @@ func (d *Domain) TryAllocate(n int) *Spare {
 		d.budget.release(spares, charge)
 		return nil
 	}
-	return &Spare{mr, d.budget, charge}
+	pinned := d.charge(mr.Bytes())
+	d.pinned.Add(pinned)
+	return &Spare{mr, d, charge, pinned}
 }
 
 // Close ends the registration and returns its bytes to the budget.
 func (s *Spare) Close() error {
 	err := s.MR.Close()
-	s.budget.release(spares, s.charge)
+	if err == nil {
+		s.domain.pinned.Add(-s.pinned)
+		s.pinned = 0
+	}
+	s.domain.budget.release(spares, s.charge)
 	s.charge = 0
 	return err
 }

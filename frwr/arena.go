@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math/bits"
 	"runtime"
-	"slices"
 	"sync"
 )
 
@@ -37,17 +36,13 @@ type slabSet struct {
 	closed  bool
 }
 
-// class holds the free buffers of one size.
+// class holds the slabs of one size that have free buffers.
 type class struct {
 	total int
-	// Buffers whose slab is registered are reused first: when locked memory is
-	// short, the same few then serve every operation.
-	warm, cold []block
-}
-
-type block struct {
-	slab  *slab
-	index int
+	// Slabs that are registered are reused first: when locked memory is short,
+	// the same few then serve every operation. The latest to be used is last.
+	warm, cold list[slab]
+	idle       list[slab] // those with no live buffer, oldest first
 }
 
 // NewArena returns an empty arena. It grows on demand, keeps up to 128 MiB that
@@ -84,31 +79,33 @@ func (a *Arena) Alloc(n int) []byte {
 		c = new(class)
 		a.classes[size] = c
 	}
-	free := &c.warm
-	if len(c.warm) == 0 {
-		if free = &c.cold; len(c.cold) == 0 {
-			a.grow(c, size)
+	s := c.warm.last()
+	if s == nil {
+		if s = c.cold.last(); s == nil {
+			s = a.grow(c, size)
 		}
 	}
-	last := len(*free) - 1
-	b := (*free)[last]
-	(*free)[last], *free = block{}, (*free)[:last]
-	b.slab.live[b.index] = true
-	if b.slab.inUse++; b.slab.inUse == 1 {
-		a.idle -= len(b.slab.memory)
+	if len(s.free) == len(s.live) {
+		s.idle.unlink()
+		a.idle -= len(s.memory)
 	}
-	return b.slab.memory[b.index*size:][:n:n]
+	last := len(s.free) - 1
+	index := int(s.free[last])
+	s.live[index], s.free = true, s.free[:last]
+	if last == 0 {
+		s.available.unlink()
+	}
+	return s.memory[index*size:][:n:n]
 }
 
-func (s *slabSet) grow(c *class, size int) {
+func (s *slabSet) grow(c *class, size int) *slab {
 	count := max(1, min(max(c.total, smallestSlab), sharedSlab)/size)
 	added := newSlab(s, c, size, count)
 	s.slabs[added] = struct{}{}
 	c.total += size * count
 	s.idle += size * count
-	for index := count - 1; index >= 0; index-- {
-		c.cold = append(c.cold, block{added, index})
-	}
+	c.cold.push(&added.available, added)
+	return added
 }
 
 // Free gives back a buffer from [Arena.Alloc], or a slice that starts where it
@@ -139,13 +136,15 @@ func (s *slabSet) free(owner *slab, at uintptr) (surplus []*slab, err error) {
 	if offset != index*size || !owner.live[index] {
 		return nil, ErrNotAllocated
 	}
-	owner.live[index] = false
-	if c := owner.class; owner.registered() {
-		c.warm = append(c.warm, block{owner, index})
+	owner.live[index], owner.free = false, append(owner.free, uint16(index))
+	c := owner.class
+	if owner.registered() {
+		c.warm.push(&owner.available, owner)
 	} else {
-		c.cold = append(c.cold, block{owner, index})
+		c.cold.push(&owner.available, owner)
 	}
-	if owner.inUse--; owner.inUse == 0 {
+	if len(owner.free) == len(owner.live) {
+		c.idle.push(&owner.idle, owner)
 		if s.idle += len(owner.memory); s.idle > maxIdle {
 			return s.trim(owner), nil
 		}
@@ -157,17 +156,17 @@ func (s *slabSet) free(owner *slab, at uintptr) (surplus []*slab, err error) {
 // idle too. Other sizes go first, or a past burst would crowd out the size in use.
 func (s *slabSet) trim(latest *slab) (surplus []*slab) {
 	takeOut := func(idle *slab) {
-		c, within := idle.class, func(b block) bool { return b.slab == idle }
-		c.warm, c.cold = slices.DeleteFunc(c.warm, within), slices.DeleteFunc(c.cold, within)
-		c.total -= len(idle.memory)
+		idle.available.unlink()
+		idle.idle.unlink()
+		idle.class.total -= len(idle.memory)
 		s.idle -= len(idle.memory)
 		delete(s.slabs, idle)
 		surplus = append(surplus, idle)
 	}
 	if len(latest.memory) <= maxIdle {
-		for other := range s.slabs {
-			if s.idle > maxIdle && other.inUse == 0 && other.class != latest.class {
-				takeOut(other)
+		for _, c := range s.classes {
+			for c != latest.class && s.idle > maxIdle && c.idle.len > 0 {
+				takeOut(c.idle.first())
 			}
 		}
 	}

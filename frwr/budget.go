@@ -2,8 +2,6 @@ package frwr
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
@@ -38,7 +36,10 @@ type budget struct {
 	reserved int64 // the part of spent that the ledger does not show yet
 	domains  map[*Domain]struct{}
 	servers  int
-	waiting  []*claim // in order of arrival, so that a large claim is not starved
+	// evictable are the clients that have registered a slab since the last
+	// eviction. Without it, each release in an eviction would start another.
+	evictable map[*Domain]struct{}
+	waiting   list[claim] // in order of arrival, so that a large claim is not starved
 }
 
 // claim is a pool's place in the line for the budget. Its fields are guarded by
@@ -46,6 +47,7 @@ type budget struct {
 type claim struct {
 	wanted, granted int64
 	wake            func()
+	place           link[claim]
 }
 
 func budgetOf(kernel sys.Kernel) *budget {
@@ -71,6 +73,17 @@ func (b *budget) leave(d *Domain) {
 			b.servers--
 		}
 		delete(b.domains, d)
+		delete(b.evictable, d)
+	})
+}
+
+// markEvictable says that a client has listed a registration.
+func (b *budget) markEvictable(d *Domain) {
+	b.update(func() {
+		if b.evictable == nil {
+			b.evictable = map[*Domain]struct{}{}
+		}
+		b.evictable[d] = struct{}{}
 	})
 }
 
@@ -111,7 +124,7 @@ func (b *budget) tryReserve(u use, n int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	share := b.share(u)
-	if n > b.room(u) || b.spent[u]+withRoomForSmall(n, share) > share || (u == clientArenas && len(b.waiting) > 0) {
+	if n > b.room(u) || b.spent[u]+withRoomForSmall(n, share) > share || (u == clientArenas && b.waiting.len > 0) {
 		return false
 	}
 	b.reserve(u, n)
@@ -123,7 +136,7 @@ func (b *budget) tryReserve(u use, n int64) bool {
 func (b *budget) claim(c *claim, n int64) (taken bool, err error) {
 	b.update(func() {
 		// What was set aside goes first to this claim, whatever its size now.
-		first := c.granted > 0 || len(b.waiting) == 0 || b.waiting[0] == c
+		first := c.granted > 0 || b.waiting.len == 0 || b.waiting.first() == c
 		b.reserve(exposures, -c.granted)
 		c.granted = 0
 		switch {
@@ -137,7 +150,7 @@ func (b *budget) claim(c *claim, n int64) (taken bool, err error) {
 			taken = true
 		case c.wake != nil:
 			if c.wanted == 0 {
-				b.waiting = append(b.waiting, c)
+				b.waiting.push(&c.place, c)
 			}
 			c.wanted = n
 		}
@@ -146,10 +159,8 @@ func (b *budget) claim(c *claim, n int64) (taken bool, err error) {
 }
 
 func (b *budget) dequeue(c *claim) {
-	if c.wanted != 0 {
-		c.wanted = 0
-		b.waiting = slices.DeleteFunc(b.waiting, func(other *claim) bool { return other == c })
-	}
+	c.wanted = 0
+	c.place.unlink()
 }
 
 // withdraw takes c out of the line, and takes back what was set aside for it.
@@ -171,15 +182,15 @@ func (b *budget) release(u use, n int64) { b.update(func() { b.spent[u] -= n }) 
 func (b *budget) update(change func()) {
 	b.mu.Lock()
 	change()
-	var evict []*Domain
-	for len(b.waiting) > 0 {
-		c := b.waiting[0]
+	var evict map[*Domain]struct{}
+	for b.waiting.len > 0 {
+		c := b.waiting.first()
 		if c.wanted <= b.room(exposures) {
 			c.granted = c.wanted
 			b.reserve(exposures, c.granted)
 		} else if c.wanted <= b.largestExposure() {
 			if b.spent[exposures] == 0 {
-				evict = slices.Collect(maps.Keys(b.domains))
+				evict, b.evictable = b.evictable, nil
 			}
 			break
 		}
@@ -188,9 +199,7 @@ func (b *budget) update(change func()) {
 		c.wake()
 	}
 	b.mu.Unlock()
-	for _, d := range evict {
-		if !d.config.Server {
-			d.retireAll()
-		}
+	for d := range evict {
+		d.retireAll()
 	}
 }

@@ -20,6 +20,9 @@ const (
 	idleSweep = time.Second
 )
 
+// lastDomain numbers the domains.
+var lastDomain atomic.Uint64
+
 // DomainConfig holds the settings of a [Domain]. A nil one means the defaults.
 type DomainConfig struct {
 	// Server makes the domain draw on the share of locked memory that is kept
@@ -35,6 +38,7 @@ type DomainConfig struct {
 // so give each peer a Domain of its own unless none is handed such keys. A
 // Domain is safe for concurrent use.
 type Domain struct {
+	id       uint64
 	pd       *uverbs.PD
 	config   DomainConfig
 	budget   *budget
@@ -59,7 +63,7 @@ func NewDomain(device *uverbs.Device, config *DomainConfig) (*Domain, error) {
 	}
 	kernel := sys.Current()
 	d := &Domain{
-		pd: pd, budget: budgetOf(kernel), pageSize: kernel.PageSize(),
+		id: lastDomain.Add(1), pd: pd, budget: budgetOf(kernel), pageSize: kernel.PageSize(),
 		access: uverbs.LocalWrite, standing: map[*registration]struct{}{},
 	}
 	if config != nil {
@@ -110,10 +114,12 @@ func (d *Domain) hold(buffer []byte) *registration {
 }
 
 func (d *Domain) holdRegistered(s *slab) *registration {
-	for _, r := range load(&s.registrations) {
-		if r.domain == d && r.tryHold() {
-			return r
-		}
+	r := s.newest.Load()
+	if r == nil || r.domain != d {
+		r = s.registrations.floor(d.id)
+	}
+	if r != nil && r.domain == d && r.tryHold() {
+		return r
 	}
 	return nil
 }
@@ -142,7 +148,9 @@ func (d *Domain) register(s *slab) *registration {
 	d.pinned.Add(charge)
 	r := &registration{domain: d, slab: s, mr: mr, lkey: mr.LKey(), charge: charge}
 	r.tryList()
-	if d.config.Server && d.idleTimer == nil {
+	if !d.config.Server {
+		d.budget.markEvictable(d)
+	} else if d.idleTimer == nil {
 		d.idleTimer = time.AfterFunc(idleSweep, d.sweepIdle)
 	}
 	return r

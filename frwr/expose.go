@@ -41,7 +41,7 @@ func (p *Pool) Expose(regions []*Region, buffers ...Buffer) ([]*Region, error) {
 			continue
 		}
 		r.state, r.bind.NewKey, r.bind.Access = binding, nextKey(r.windowKey), buffers[i].Access
-		p.staged = append(p.staged, r)
+		p.staged.push(&r.staged, r)
 	}
 	return regions, nil
 }

@@ -3,7 +3,6 @@ package frwr
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -45,12 +44,13 @@ type Pool struct {
 	regions []*Region
 	// Idle regions are reused oldest first, so a dead key stays dead for long.
 	firstIdle, lastIdle *Region
-	windows             [256]*Region // by key
+	windows             windowTable
 	// destroyed are the windows that went while their keys were out. If there are
 	// any, a completion may tell of the peer's end of a key that the pool no longer has.
 	destroyed destroyedWindows
 
-	staged   []*Region
+	staged   list[Region]
+	batch    int // more requests than the send queue holds
 	requests []uverbs.SendWR
 }
 
@@ -66,7 +66,10 @@ func NewPool(domain *Domain, qp *uverbs.QP, config *PoolConfig) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Pool{domain: domain, holder: domain.NewHolder(), qp: qp, strategy: strategy, claim: claim{wake: config.Ready}}, nil
+	return &Pool{
+		domain: domain, holder: domain.NewHolder(), qp: qp, strategy: strategy,
+		claim: claim{wake: config.Ready}, batch: qp.Config().SendDepth + 1,
+	}, nil
 }
 
 // Strategy returns Windows or PerCall.
@@ -84,8 +87,7 @@ func (p *Pool) takeIdle() (*Region, error) {
 			return nil, err
 		}
 		r.window, r.windowKey = window, window.RKey()
-		bucket := p.bucket(r.windowKey)
-		r.sameHash, *bucket = *bucket, r
+		p.windows.add(r)
 	}
 	r.lost = nil
 	if p.firstIdle, r.nextIdle = r.nextIdle, nil; p.firstIdle == nil {
@@ -93,8 +95,6 @@ func (p *Pool) takeIdle() (*Region, error) {
 	}
 	return r, nil
 }
-
-func (p *Pool) bucket(key uint32) **Region { return &p.windows[uint8(key>>keyByteBits)] }
 
 // recycle makes a region idle once its window is known to be unbound, or gone.
 func (p *Pool) recycle(r *Region) error {
@@ -110,10 +110,6 @@ func (p *Pool) recycle(r *Region) error {
 	}
 	p.lastIdle = r
 	return nil
-}
-
-func (p *Pool) unstage(r *Region) {
-	p.staged = slices.DeleteFunc(p.staged, func(other *Region) bool { return other == r })
 }
 
 func (p *Pool) check(r *Region) error {
@@ -138,13 +134,13 @@ func (p *Pool) Revoke(r *Region) (revoked bool, err error) {
 	case bound:
 		if p.err == nil {
 			r.state = revoking
-			p.staged = append(p.staged, r)
+			p.staged.push(&r.staged, r)
 		}
 		return false, p.err
 	case revoking, invalidating:
 		return false, p.err
 	case binding:
-		p.unstage(r)
+		r.staged.unlink()
 	}
 	if err := p.recycle(r); err != nil {
 		return false, err
@@ -164,7 +160,7 @@ func (p *Pool) Destroy(r *Region) error {
 		_, err := p.Revoke(r)
 		return err
 	}
-	p.unstage(r)
+	r.staged.unlink()
 	if p.destroyed.add(r.windowKey); p.destroyed.count() > maxDestroyed {
 		_ = p.fail(fmt.Errorf("%d keys were destroyed under the peer; connect again", p.destroyed.count()))
 		_ = p.qp.Fail() // if it cannot be failed, it is gone
@@ -183,11 +179,8 @@ func (p *Pool) destroy(r *Region) error {
 		if err := r.window.Close(); err != nil {
 			return err
 		}
-		link := p.bucket(r.windowKey)
-		for *link != r {
-			link = &(*link).sameHash
-		}
-		*link, r.sameHash, r.window = r.sameHash, nil, nil
+		p.windows.remove(r)
+		r.window = nil
 	}
 	if err := r.unpin(); err != nil {
 		return err
@@ -202,12 +195,13 @@ func (p *Pool) destroy(r *Region) error {
 func (p *Pool) Close() error {
 	p.Withdraw()
 	p.err = fmt.Errorf("frwr: %w", uverbs.ErrClosed)
-	p.staged, p.firstIdle, p.lastIdle = nil, nil, nil
+	p.firstIdle, p.lastIdle = nil, nil
 	// A failed queue pair runs no bind that is still in its queue. If it is gone
 	// already, or its device is, that holds too.
 	_ = p.qp.Fail()
 	errs := []error{p.destroyed.close()}
 	for _, r := range p.regions {
+		r.staged.unlink()
 		exposed := r.mr != nil
 		if errs = append(errs, p.destroy(r)); exposed {
 			errs = append(errs, r.lost)

@@ -18,24 +18,34 @@ func (r *Region) requestID() uint64 {
 }
 
 // Staged returns the number of binds and invalidations that wait for a Post.
-func (p *Pool) Staged() int { return len(p.staged) }
+func (p *Pool) Staged() int { return p.staged.len }
 
 // Post posts the staged binds and invalidations and then sends, which may be
 // empty, with one doorbell. It returns how many of sends were published. What
 // does not fit in the send queue stays staged. Binds are not signaled, so the
 // caller's own signaled requests must free their room.
 func (p *Pool) Post(sends []uverbs.SendWR) (int, error) {
-	if len(p.staged) == 0 {
-		return p.qp.PostSend(sends)
+	for p.staged.len > 0 {
+		if p.err != nil {
+			return 0, p.err
+		}
+		if p.staged.len <= p.batch {
+			return p.post(p.staged.len, sends)
+		}
+		// Building requests that cannot fit would make a long backlog cost its square.
+		if _, err := p.post(p.batch, nil); err != nil {
+			return 0, err
+		}
 	}
-	if p.err != nil {
-		return 0, p.err
-	}
-	staged := len(p.staged)
+	return p.qp.PostSend(sends)
+}
+
+// post posts the oldest staged requests, and then sends.
+func (p *Pool) post(staged int, sends []uverbs.SendWR) (int, error) {
 	p.requests = slices.Grow(p.requests[:0], staged)[:staged]
 	clear(p.requests)
-	for i, r := range p.staged {
-		request := &p.requests[i]
+	for i, at := 0, p.staged.head; i < staged; i, at = i+1, at.next {
+		r, request := at.item, &p.requests[i]
 		request.ID, request.RKey = r.requestID(), r.windowKey
 		if r.state == binding {
 			request.Op, request.Bind = uverbs.OpBind, &r.bind
@@ -48,14 +58,14 @@ func (p *Pool) Post(sends []uverbs.SendWR) (int, error) {
 
 	// A key changes only when its bind is published: the next bind must name
 	// the key that the device has.
-	for _, r := range p.staged[:min(published, staged)] {
-		if r.state == binding {
+	for range min(published, staged) {
+		r := p.staged.first()
+		if r.staged.unlink(); r.state == binding {
 			r.state, r.windowKey = bound, r.bind.NewKey
 		} else {
 			r.state = invalidating
 		}
 	}
-	p.staged = p.staged[:copy(p.staged, p.staged[min(published, staged):])]
 	return max(0, published-staged), err
 }
 
@@ -88,10 +98,7 @@ func (p *Pool) Complete(c *uverbs.Completion) (*Region, error) {
 			return r, r.lost
 		}
 	case c.Flags&uverbs.WithInvalidate != 0:
-		r := *p.bucket(c.Imm)
-		for r != nil && r.windowKey != c.Imm {
-			r = r.sameHash
-		}
+		r := p.windows.find(c.Imm)
 		if r != nil && r.state == bound {
 			r.state = ended
 			return r, nil

@@ -31,7 +31,8 @@ func (r *registration) tryList() {
 	if !r.slab.dropped {
 		r.holds.Add(1)
 		r.domain.standing[r] = struct{}{}
-		insert(&r.slab.registrations, 0, r)
+		r.slab.registrations.set(r.domain.id, r)
+		r.slab.newest.Store(r)
 		r.domain.kept.Add(r.charge)
 	}
 	r.retired.Store(r.slab.dropped)
@@ -75,7 +76,8 @@ func (r *registration) retire() {
 	if listed {
 		r.retired.Store(true)
 		delete(r.domain.standing, r)
-		remove(&r.slab.registrations, r)
+		r.slab.registrations.set(r.domain.id, nil)
+		r.slab.newest.CompareAndSwap(r, nil)
 		r.domain.kept.Add(-r.charge)
 	}
 	catalog.mu.Unlock()

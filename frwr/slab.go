@@ -1,7 +1,6 @@
 package frwr
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -14,60 +13,46 @@ type slab struct {
 	set       *slabSet
 	class     *class
 	blockSize int
-	live      []bool // guarded by set.mu
-	inUse     int    // how many of them are; guarded likewise
 
-	registrations atomic.Pointer[[]*registration] // one for each Domain
-	dropped       bool                            // guarded by catalog.mu
+	// These are guarded by set.mu.
+	live      []bool
+	free      []uint16   // the blocks that are not live, the latest to be freed last
+	available link[slab] // in class.warm or class.cold, while any block is free
+	idle      link[slab] // in class.idle, while all are
+
+	registrations tree[registration]           // by Domain.id
+	newest        atomic.Pointer[registration] // one of them or nil; it saves most holds a search
+	dropped       bool                         // guarded by catalog.mu
 }
 
 // catalog finds the slab behind a slice. It is no cache of registrations by
 // address: it keeps its slabs alive, so an address in it means no other memory.
 var catalog struct {
 	// mu guards each change to slabs, to a slab's registrations and to a
-	// Domain's. Readers load a list that is never changed in place.
+	// Domain's. Readers of the trees need no lock.
 	mu    sync.Mutex
-	slabs atomic.Pointer[[]*slab] // by address
+	slabs tree[slab] // by address
 }
 
 func address(buffer []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(buffer))) }
 
-func load[T any](list *atomic.Pointer[[]T]) []T {
-	if p := list.Load(); p != nil {
-		return *p
-	}
-	return nil
-}
-
-func insert[T any](list *atomic.Pointer[[]T], at int, item T) {
-	old := load(list)
-	list.Store(new(slices.Concat(old[:at], []T{item}, old[at:])))
-}
-
-func remove[T comparable](list *atomic.Pointer[[]T], item T) {
-	list.Store(new(slices.DeleteFunc(slices.Clone(load(list)), func(other T) bool { return other == item })))
-}
-
-// slabsUpTo counts the slabs that start at or before an address.
-func slabsUpTo(slabs []*slab, at uintptr) int {
-	low, high := 0, len(slabs)
-	for low < high {
-		if middle := (low + high) / 2; slabs[middle].base <= at {
-			low = middle + 1
+// findSlab spells out tree.floor, which is too large to inline, to save the
+// data path a call.
+func findSlab(buffer []byte) *slab {
+	for n := catalog.slabs.load(); ; {
+		count := n.upTo(uint64(address(buffer)))
+		if count == 0 {
+			return nil
+		}
+		e := &n[count-1]
+		if e.value == nil {
+			n = e.child
+		} else if e.value.contains(buffer) {
+			return e.value
 		} else {
-			high = middle
+			return nil
 		}
 	}
-	return low
-}
-
-func findSlab(buffer []byte) *slab {
-	slabs, at := load(&catalog.slabs), address(buffer)
-	n := slabsUpTo(slabs, at)
-	if n == 0 || !slabs[n-1].contains(buffer) {
-		return nil
-	}
-	return slabs[n-1]
 }
 
 func (s *slab) contains(buffer []byte) bool {
@@ -77,22 +62,25 @@ func (s *slab) contains(buffer []byte) bool {
 
 func newSlab(set *slabSet, c *class, blockSize, count int) *slab {
 	s := &slab{memory: make([]byte, blockSize*count), set: set, class: c, blockSize: blockSize, live: make([]bool, count)}
-	s.base = address(s.memory)
+	s.base, s.free = address(s.memory), make([]uint16, count)
+	for i := range s.free {
+		s.free[i] = uint16(count - 1 - i)
+	}
 	catalog.mu.Lock()
 	defer catalog.mu.Unlock()
-	insert(&catalog.slabs, slabsUpTo(load(&catalog.slabs), s.base), s)
+	catalog.slabs.set(uint64(s.base), s)
 	return s
 }
 
-func (s *slab) registered() bool { return len(load(&s.registrations)) > 0 }
+func (s *slab) registered() bool { return !s.registrations.empty() }
 
 // drop turns the slab into plain memory.
 func (s *slab) drop() {
 	catalog.mu.Lock()
 	s.dropped = true
-	remove(&catalog.slabs, s)
+	catalog.slabs.set(uint64(s.base), nil)
 	catalog.mu.Unlock()
-	for _, r := range load(&s.registrations) {
+	for _, r := range s.registrations.values() {
 		r.retire()
 	}
 }

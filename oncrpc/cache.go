@@ -44,7 +44,8 @@ type CacheConfig struct {
 // outcome and does not run again. If the first is still running, it waits.
 // Errors are outcomes too; only [ErrNotRun] is not kept.
 //
-// So that the outcome is the call's own, its context outlives its connection. It
+// So that the outcome is the call's own, its context outlives its connection and
+// its caller. It
 // ends when the server closes, or when no duplicate has waited for MaxAge. Such
 // calls may hold MaxBytes of arguments, with 16 KiB more for each; further ones
 // end with their connection.
@@ -141,7 +142,7 @@ func (c *replyCache) run(ctx context.Context, entry *cacheEntry, request *Reques
 
 // outlive returns when a call whose context has ended should stop.
 func (c *replyCache) outlive(life lifetime.Of, entry *cacheEntry, size int64) {
-	if life.Connection.Err() == nil {
+	if life.Call.Err() == nil {
 		return // a handler around the cache has ended it
 	}
 	defer c.orphaned.Add(-size)
@@ -189,7 +190,8 @@ func (c *replyCache) find(key cacheKey) (entry *cacheEntry, first bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.evict()
-	if entry = c.entries[key]; entry != nil {
+	entry = c.entries[key]
+	if entry != nil {
 		return entry, false
 	}
 	entry = &cacheEntry{key: key, done: make(chan struct{})}

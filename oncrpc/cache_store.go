@@ -57,7 +57,8 @@ func (s *replyStore) removeOldest(own *share) *cacheEntry {
 	e := own.entries[0]
 	own.entries[0], own.entries = nil, own.entries[1:]
 	s.byAge.Remove(e.place)
-	if s.resize(own, -e.size()); len(own.entries) == 0 {
+	s.resize(own, -e.size())
+	if len(own.entries) == 0 {
 		heap.Remove(&s.bySize, own.index)
 		delete(s.shares, own.peer)
 	}

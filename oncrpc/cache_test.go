@@ -270,7 +270,7 @@ func TestBusyClientsDoNotPushOutAnothersReply(t *testing.T) {
 
 func TestACallWithNoConnectionTakesNoPlaceAndDelaysNoShutdown(t *testing.T) {
 	g := newGate()
-	server := &TCPServer{Handler: CacheReplies(g, nil), MaxConns: 1}
+	server := &TCPServer{Handler: CacheReplies(g, nil), MaxConnections: 1}
 	address := serve(t, server)
 	first := dialRaw(t, address)
 	first.send(callMessage(heldCall(), 1))

@@ -3,6 +3,7 @@ package oncrpc
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 )
 
 // DefaultMaxResults stands for a [Call.MaxResults] of zero.
@@ -74,10 +75,17 @@ func (c *Call) MaxReplyLen() int {
 
 // AppendHeader appends the RPC header, which Args follows. It is for transports.
 func (c *Call) AppendHeader(dst []byte, xid uint32) []byte {
-	dst = appendWords(dst, xid, directionCall)
-	dst = appendWords(dst, rpcVersion, c.Program)
-	dst = appendWords(dst, c.Version, c.Procedure)
-	return appendWords(c.Credential.appendTo(dst), uint32(FlavorNone), 0)
+	dst = slices.Grow(dst, plainCallHeader)[:len(dst)+plainCallHeader]
+	b := (*[plainCallHeader]byte)(dst[len(dst)-plainCallHeader:])
+	putWords(b[:], xid, directionCall)
+	putWords(b[2*unit:], rpcVersion, c.Program)
+	putWords(b[4*unit:], c.Version, c.Procedure)
+	if c.Credential.Flavor == FlavorNone && len(c.Credential.Body) == 0 {
+		putWords(b[6*unit:], uint32(FlavorNone), 0)
+		putWords(b[8*unit:], uint32(FlavorNone), 0)
+		return dst
+	}
+	return appendWords(c.Credential.appendTo(dst[:len(dst)-4*unit]), uint32(FlavorNone), 0)
 }
 
 // SetReply sets Results and Err from a copy of a reply message. placed gives

@@ -11,7 +11,7 @@ type Client interface {
 	// Pipeline returns a new way to keep many calls in flight from one
 	// goroutine.
 	Pipeline() Pipeline
-	// Close ends every call and the connection.
+	// Close ends every call and the connection. A second Close gives [ErrClosed].
 	Close() error
 }
 

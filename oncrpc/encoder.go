@@ -100,6 +100,9 @@ func (e *Encoder) AppendTo(dst []byte) []byte {
 		dst = append(append(dst, item.Data...), Padding(len(item.Data))...)
 		done = item.Offset
 	}
+	if done == len(e.buf) {
+		return dst
+	}
 	return append(dst, e.buf[done:]...)
 }
 

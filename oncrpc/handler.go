@@ -8,18 +8,21 @@ import (
 	"log/slog"
 	"net/netip"
 	"runtime/debug"
+	"slices"
 )
 
 // Handler answers calls. Many calls run at once, also from one connection.
 type Handler interface {
 	// ServeRPC reads request.Args and writes the results to reply. Neither they
 	// nor the slices that they hand out may be used after it returns. ctx ends
-	// with the connection, except behind [CacheReplies].
+	// with the connection and, between two Verbena peers over RDMA, with the caller's.
+	// [CacheReplies] prolongs it. After the return it can end at any time.
 	//
 	// An error takes the place of the results. [ErrProgramUnavailable],
 	// [ErrProcedureUnavailable], [ErrGarbageArgs], a [*VersionError] and an
 	// [AuthError] reach the client as they are. Arguments that did not decode
 	// reach it as ErrGarbageArgs, and any other error or a panic as [ErrSystem].
+	// Those two are logged through [log/slog].
 	ServeRPC(ctx context.Context, request *Request, reply *Reply) error
 }
 
@@ -83,21 +86,24 @@ func (r *Request) parseAny(message []byte) {
 		copy(fixed[:], message)
 		message, r.refusal = nil, ErrGarbageArgs
 	}
-	if r.setNumbers(&fixed); binary.BigEndian.Uint32(fixed[2*unit:]) != rpcVersion {
+	r.setNumbers(&fixed)
+	if binary.BigEndian.Uint32(fixed[2*unit:]) != rpcVersion {
 		r.refusal = ErrRPCVersion
 	}
 	d := &r.Args
 	d.Reset(message)
-	if r.Credential.decode(d); d.err != nil && r.refusal == nil {
+	r.Credential.decode(d)
+	if d.err != nil && r.refusal == nil {
 		r.refusal = AuthBadCredential
 	}
-	if r.Verifier.decode(d); d.err != nil && r.refusal == nil {
+	r.Verifier.decode(d)
+	if d.err != nil && r.refusal == nil {
 		r.refusal = AuthBadVerifier
 	}
 }
 
 // Serve runs handler for one request and leaves the outcome in reply, which it
-// resets first. A panic is logged and becomes [ErrSystem]. It is for transports.
+// resets first. A panic or an unexpected error is logged and becomes [ErrSystem]. It is for transports.
 func Serve(ctx context.Context, handler Handler, request *Request, reply *Reply) {
 	reply.Reset()
 	if request.refusal != nil {
@@ -108,18 +114,32 @@ func Serve(ctx context.Context, handler Handler, request *Request, reply *Reply)
 	defer func() {
 		if !returned {
 			logFailure(request, fmt.Errorf("panic: %v\n%s", recover(), debug.Stack()))
-			reply.fail(ErrSystem)
+			reply.fail(errFailed)
 		}
 	}()
 	err := outcome(request, handler.ServeRPC(ctx, request, reply))
 	returned = true
 	switch {
+	case err != nil && !expected(ctx, err):
+		logFailure(request, err)
+		reply.fail(errFailed)
 	case err != nil:
 		reply.fail(err)
 	case !reply.aligned() || len(reply.Verifier.Body) > maxAuthBody:
 		logFailure(request, errors.New("the results are not whole 4-byte words, or the verifier is too long"))
-		reply.fail(ErrSystem)
+		reply.fail(errFailed)
 	}
+}
+
+// expected tells whether a handler's error is an answer, or follows from the end of its
+// context.
+func expected(ctx context.Context, err error) bool {
+	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+		return true
+	}
+	return errors.As(err, new(AuthError)) || errors.As(err, new(*VersionError)) || slices.ContainsFunc(
+		[]error{ErrProgramUnavailable, ErrProcedureUnavailable, ErrGarbageArgs, ErrSystem, ErrRPCVersion, ErrNotRun},
+		func(answer error) bool { return errors.Is(err, answer) })
 }
 
 // outcome is a handler's error, unless the arguments did not decode.

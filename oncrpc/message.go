@@ -54,6 +54,10 @@ func Peek(message []byte) (xid uint32, direction Direction) {
 	return binary.BigEndian.Uint32(message), direction
 }
 
+func putWords(dst []byte, first, second uint32) {
+	binary.BigEndian.PutUint64(dst, uint64(first)<<32|uint64(second))
+}
+
 func appendWords(dst []byte, first, second uint32) []byte {
 	return binary.BigEndian.AppendUint64(dst, uint64(first)<<32|uint64(second))
 }

@@ -14,7 +14,8 @@ type Reply struct {
 	// not be zeroed.
 	Allocate func(n int) []byte
 
-	err error
+	err      error
+	deferred []func()
 }
 
 // Buffer returns n zero bytes that last until the reply has been sent. Data
@@ -30,6 +31,36 @@ func (r *Reply) Buffer(n int) []byte {
 	return buffer
 }
 
+// Defer has f called exactly once, when the transport has finished with the data given
+// to [Encoder.Bulk]: after the reply has left, or has been lost, refused or cancelled.
+// That data can then be reused or unmapped. f must be brief, and must not use the server.
+func (r *Reply) Defer(f func()) { r.deferred = append(r.deferred, f) }
+
+// Finish calls the functions given to [Reply.Defer]. It is for transports.
+func (r *Reply) Finish() {
+	if len(r.deferred) > 0 {
+		r.runDeferred()
+	}
+}
+
+func (r *Reply) runDeferred() {
+	for i, f := range r.deferred {
+		r.deferred[i] = nil
+		f()
+	}
+	r.deferred = r.deferred[:0]
+}
+
+// Refused tells whether the outcome is anything but results. It is for transports.
+func (r *Reply) Refused() bool { return r.err != nil }
+
+// Failed tells whether the handler panicked or returned an unexpected error. It is for
+// transports.
+func (r *Reply) Failed() bool { return r.err == errFailed }
+
+// errFailed reaches the client as [ErrSystem].
+var errFailed = errors.New("the handler failed")
+
 // Reset drops the results and the verifier.
 func (r *Reply) Reset() {
 	r.Encoder.Reset()
@@ -37,6 +68,9 @@ func (r *Reply) Reset() {
 		r.Verifier, r.err = Auth{}, nil
 	}
 }
+
+// Refuse makes the outcome a refusal, as a handler's error does. It is for transports.
+func (r *Reply) Refuse(err error) { r.fail(err) }
 
 func (r *Reply) fail(err error) {
 	r.Reset()

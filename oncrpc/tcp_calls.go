@@ -11,15 +11,11 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/recordmark"
+	"github.com/verbena-rdma/verbena/internal/redial"
 )
 
-const (
-	// sendBatch is how many bytes of calls one write gathers.
-	sendBatch = 64 << 10
-	// maxLosses ends a call that breaks every connection of a server which answers
-	// others. One that answers none meets ReconnectTimeout.
-	maxLosses = 16
-)
+// sendBatch is how many bytes of calls one write gathers.
+const sendBatch = 64 << 10
 
 // tcpCalls holds the calls that one side of a TCP connection has made. On a
 // client it outlives the connections. A call's buffers are touched only under
@@ -42,7 +38,7 @@ type tcpCall struct {
 	owner   *tcpPipeline
 	waiting *list.Element // in the queue; nil once sent on the present connection
 	sent    bool          // on any connection
-	losses  int           // of connections that answered other calls
+	losses  int           // of connections that it was sent on
 }
 
 // signal wakes one waiter, now or later.
@@ -144,10 +140,8 @@ func (t *tcpCalls) connectionLost(cause error) (heard bool) {
 		if c.waiting != nil {
 			continue
 		}
-		if heard {
-			c.losses++
-		}
-		if c.Idempotent && c.losses < maxLosses {
+		c.losses++
+		if redial.MayResend(c.Idempotent, c.losses) {
 			c.waiting = t.queue.PushFront(c)
 		} else {
 			t.fail(c, cause)
@@ -165,10 +159,10 @@ func (t *tcpCalls) failAll(cause error) {
 	}
 }
 
-// close ends every call, and every later one.
+// close ends every call, and every later one, with the first cause that it was given.
 func (t *tcpCalls) close(cause error) {
 	t.mu.Lock()
-	t.closed = cause
+	t.closed = cmp.Or(t.closed, cause)
 	t.mu.Unlock()
 	t.failAll(cause)
 }
@@ -184,15 +178,15 @@ func (t *tcpCalls) pipeline() *tcpPipeline {
 }
 
 func (t *tcpCalls) call(ctx context.Context, call *Call) error {
-	if err := ctx.Err(); err != nil {
+	if ctx.Err() != nil {
 		call.Resent = false
-		call.SetError(err)
-		return err
+		call.SetError(redial.ContextError(ctx))
+		return call.Err
 	}
 	p := t.pipeline()
 	p.Start(call)
 	if _, err := p.Wait(ctx, make([]*Call, 1)); err != nil {
-		p.Cancel(err)
+		p.Cancel(redial.ContextError(ctx))
 	}
 	return call.Err
 }

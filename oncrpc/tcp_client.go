@@ -10,19 +10,24 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/backoff"
+	"github.com/verbena-rdma/verbena/internal/redial"
 )
 
 const (
-	defaultReconnectTimeout = time.Minute
-	defaultMaxCalls         = 128
+	defaultMaxCalls = 128
 
 	// Ports below firstReserved belong to well-known services.
 	firstReserved, lastReserved = 665, 1023
 )
+
+// NoReconnect is the ReconnectTimeout that ends a client with its connection. Any
+// negative one does.
+const NoReconnect time.Duration = -1
 
 // TCPConfig holds the settings of a [TCPClient]. Nil or a zero field means the
 // default.
@@ -52,14 +57,15 @@ type TCPClient struct {
 	calls  *tcpCalls
 	stop   context.CancelCauseFunc
 	done   chan struct{}
+	closed atomic.Bool
 }
 
 // DialTCP connects to address, which is HOST:PORT. ctx bounds only this first
 // connection. Later ones go to the IP address that answered it.
 func DialTCP(ctx context.Context, address string, config *TCPConfig) (*TCPClient, error) {
 	c := &TCPClient{config: *cmp.Or(config, &TCPConfig{}), done: make(chan struct{})}
-	if c.config.MaxMessage < 0 || c.config.MaxMessage > math.MaxInt32/2 || c.config.ReconnectTimeout < 0 {
-		return nil, errors.New("a TCPConfig has a negative limit, or a MaxMessage of 1 GiB or more")
+	if c.config.MaxMessage < 0 || c.config.MaxMessage > math.MaxInt32/2 {
+		return nil, errors.New("a TCPConfig has a MaxMessage that is negative, or 1 GiB or more")
 	}
 	socket, err := c.dial(ctx, address)
 	if err != nil {
@@ -90,68 +96,64 @@ func (c *TCPClient) Close() error {
 	c.calls.close(ErrClosed)
 	c.stop(ErrClosed)
 	<-c.done
+	if c.closed.Swap(true) {
+		return ErrClosed
+	}
 	return nil
 }
 
 func (c *TCPClient) run(ctx context.Context, socket net.Conn) {
 	defer close(c.done)
-	var outage tcpOutage
+	outage := &redial.Outage{Timeout: cmp.Or(c.config.ReconnectTimeout, redial.DefaultTimeout)}
 	limits := tcpLimits{message: c.calls.limit, calls: defaultMaxCalls, replies: newReplyMemory(defaultMaxBuffered)}
 	for socket != nil {
+		since := time.Now()
 		err := newTCPConn(ctx, socket, limits, c.calls, c.config.Callbacks).run()
-		if heard := c.calls.connectionLost(err); heard {
-			outage = tcpOutage{}
+		if outage.Timeout < 0 {
+			c.calls.close(err)
+			return
 		}
-		outage.cause = err
-		socket = c.reconnect(ctx, &outage)
+		if heard := c.calls.connectionLost(err); heard {
+			outage.End()
+		}
+		outage.Lost(since, err)
+		socket = c.reconnect(ctx, outage)
 	}
-}
-
-// tcpOutage lasts from a lost connection to the next reply, so a server that
-// accepts connections and drops them does not end it.
-type tcpOutage struct {
-	pauses   backoff.Backoff
-	deadline time.Time
-	cause    error
 }
 
 // reconnect waits for a call to make, and returns a connection for it, or nil
 // once the client is closed.
-func (c *TCPClient) reconnect(ctx context.Context, outage *tcpOutage) net.Conn {
-	timeout := cmp.Or(c.config.ReconnectTimeout, defaultReconnectTimeout)
+func (c *TCPClient) reconnect(ctx context.Context, outage *redial.Outage) net.Conn {
 	for ctx.Err() == nil {
-		switch {
-		case c.calls.outstanding() == 0:
-			outage.deadline = time.Time{}
+		if c.calls.outstanding() == 0 {
+			outage.Rest()
 			select {
 			case <-c.calls.queued:
 			case <-ctx.Done():
 			}
-		case outage.deadline.IsZero():
-			outage.deadline = time.Now().Add(timeout)
-		case time.Now().After(outage.deadline):
-			c.calls.failAll(fmt.Errorf("no answer from %v for %v: %w", c.remote, timeout, outage.cause))
-			*outage = tcpOutage{cause: outage.cause}
-		default:
-			if socket := c.attempt(ctx, outage); socket != nil {
-				return socket
-			}
+			continue
 		}
+		pause, deadline, err := outage.Next()
+		if err != nil {
+			c.calls.failAll(fmt.Errorf("call to %v: %w", c.remote, err))
+			continue
+		}
+		socket, err := c.attempt(ctx, pause, deadline)
+		if err == nil {
+			return socket
+		}
+		outage.Failed(err)
 	}
 	return nil
 }
 
-func (c *TCPClient) attempt(ctx context.Context, outage *tcpOutage) net.Conn {
-	ctx, cancel := context.WithDeadline(ctx, outage.deadline)
+func (c *TCPClient) attempt(ctx context.Context, pause time.Duration, deadline time.Time) (net.Conn, error) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	if outage.pauses.Wait(ctx) != nil {
-		return nil
+	if err := backoff.Sleep(ctx, pause); err != nil {
+		return nil, err
 	}
-	socket, err := c.dial(ctx, c.remote.String())
-	if err != nil {
-		outage.cause = err
-	}
-	return socket
+	return c.dial(ctx, c.remote.String())
 }
 
 func (c *TCPClient) dial(ctx context.Context, address string) (net.Conn, error) {

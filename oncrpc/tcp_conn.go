@@ -12,13 +12,14 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/lifetime"
+	"github.com/verbena-rdma/verbena/internal/quota"
 )
 
 // tcpLimits bounds what a peer can take. A time of zero means no limit.
 type tcpLimits struct {
 	message, calls int
 	stall, idle    time.Duration
-	replies        *replyMemory
+	replies        *quota.Pool
 }
 
 // tcpConn is one connection, of a client or a server: either side can call
@@ -45,7 +46,7 @@ func newTCPConn(owner context.Context, socket net.Conn, limits tcpLimits, calls 
 		c.remote = netip.AddrPortFrom(remote.Addr().Unmap(), remote.Port())
 	}
 	if handler != nil {
-		c.inbox = &tcpInbox{conn: c, handler: handler, replies: limits.replies.newAccount(), released: newSignal()}
+		c.inbox = &tcpInbox{conn: c, handler: handler, replies: replyAccount{Account: limits.replies.Open(nil)}, released: newSignal()}
 	}
 	return c
 }
@@ -71,7 +72,8 @@ func (c *tcpConn) run() error {
 func (c *tcpConn) sendCalls() {
 	var batch []byte
 	for c.ctx.Err() == nil {
-		if batch = c.calls.appendQueued(batch[:0]); len(batch) > 0 {
+		batch = c.calls.appendQueued(batch[:0])
+		if len(batch) > 0 {
 			c.send(net.Buffers{batch})
 			continue
 		}

@@ -66,7 +66,7 @@ func (m *tcpMessage) replyRecord() net.Buffers {
 type tcpInbox struct {
 	conn     *tcpConn
 	handler  Handler
-	replies  *replyAccount
+	replies  replyAccount
 	released signal // held has shrunk
 	workers  sync.WaitGroup
 
@@ -106,7 +106,7 @@ func (in *tcpInbox) add(m *tcpMessage) {
 // deferred call, since a handler may end its goroutine.
 func (in *tcpInbox) work(m *tcpMessage) {
 	defer in.finish(m)
-	m.charge = replyCharge{memory: in.conn.limits.replies, connection: in.replies}
+	m.charge = replyCharge{account: &in.replies}
 	m.charge.awaitTurn()
 	m.request.Parse(m.record)
 	m.request.Peer = in.conn
@@ -123,6 +123,7 @@ func (in *tcpInbox) finish(m *tcpMessage) {
 		in.conn.send(m.replyRecord())
 	}
 	m.charge.release()
+	m.reply.Finish()
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.held -= m.cost()

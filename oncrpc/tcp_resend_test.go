@@ -3,6 +3,8 @@ package oncrpc
 import (
 	"bytes"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/redial"
 )
 
 func TestCallsAreResentInTheirOrder(t *testing.T) {
@@ -29,7 +31,7 @@ func TestACallThatBreaksEveryConnectionEnds(t *testing.T) {
 	client := dial(t, listener.Addr().String(), nil)
 	p, other := client.Pipeline(), client.Pipeline()
 	p.Start(&Call{Idempotent: true})
-	for range maxLosses {
+	for range redial.MaxLosses {
 		server := newRawPeer(t, must(listener.Accept()))
 		server.receive()
 		other.Start(echoCall(nil))

@@ -11,12 +11,13 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/backoff"
+	"github.com/verbena-rdma/verbena/internal/quota"
 )
 
 const (
-	defaultMaxConns     = 1024
-	defaultStallTimeout = 30 * time.Second
-	defaultIdleTimeout  = 6 * time.Minute // Linux's client leaves after five
+	defaultMaxConnections = 1024
+	defaultStallTimeout   = 30 * time.Second
+	defaultIdleTimeout    = 6 * time.Minute // Linux's client leaves after five
 	// maxEndedConns bounds the connections that have ended and whose handlers still run.
 	maxEndedConns = 4096
 )
@@ -25,8 +26,8 @@ const (
 // means the default. Its methods are safe for concurrent use.
 type TCPServer struct {
 	Handler Handler
-	// MaxConns is the most connections: 1,024. One more is closed at once.
-	MaxConns int
+	// MaxConnections is the most connections: 1,024. One more is closed at once.
+	MaxConnections int
 	// MaxCalls is the most calls of one connection that run at once: 128. Others
 	// wait. A connection is not read while its calls hold over MaxMessage bytes.
 	MaxCalls int
@@ -49,7 +50,7 @@ type TCPServer struct {
 	conns     map[*tcpConn]struct{}
 	connected int           // those of conns that have not ended; the others still have handlers
 	gone      chan struct{} // closed when the server is closed and conns is empty
-	replies   *replyMemory
+	replies   *quota.Pool
 	life      context.Context // ends when the server is closed and no client is connected
 	end       context.CancelCauseFunc
 }
@@ -61,7 +62,7 @@ func (s *TCPServer) Serve(listener net.Listener) error {
 	if s.Handler == nil {
 		return errors.New("a TCPServer has no Handler")
 	}
-	if min(s.MaxConns, s.MaxCalls, s.MaxMessage) < 0 || s.MaxBuffered < 0 || min(s.StallTimeout, s.IdleTimeout) < 0 || s.MaxMessage > math.MaxInt32/2 {
+	if min(s.MaxConnections, s.MaxCalls, s.MaxMessage) < 0 || s.MaxBuffered < 0 || min(s.StallTimeout, s.IdleTimeout) < 0 || s.MaxMessage > math.MaxInt32/2 {
 		return errors.New("a TCPServer has a negative limit, or a MaxMessage of 1 GiB or more")
 	}
 	if !s.whileOpen(func() { s.listeners[&listener] = struct{}{} }) {
@@ -104,7 +105,7 @@ func (s *TCPServer) whileOpen(f func()) bool {
 func (s *TCPServer) admit(socket net.Conn) {
 	var conn *tcpConn
 	s.whileOpen(func() {
-		if s.connected >= cmp.Or(s.MaxConns, defaultMaxConns) || len(s.conns)-s.connected >= maxEndedConns {
+		if s.connected >= cmp.Or(s.MaxConnections, defaultMaxConnections) || len(s.conns)-s.connected >= maxEndedConns {
 			return
 		}
 		s.connected++
@@ -128,7 +129,8 @@ func (s *TCPServer) admit(socket net.Conn) {
 		conn.inbox.workers.Wait()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.conns, conn); s.closed && len(s.conns) == 0 {
+		delete(s.conns, conn)
+		if s.closed && len(s.conns) == 0 {
 			close(s.gone)
 		}
 	}()
@@ -171,7 +173,8 @@ func (s *TCPServer) stop(end func(*tcpConn)) {
 		for listener := range s.listeners {
 			_ = (*listener).Close()
 		}
-		if s.endIfUnreachable(); len(s.conns) == 0 {
+		s.endIfUnreachable()
+		if len(s.conns) == 0 {
 			close(s.gone)
 		}
 	})

@@ -112,7 +112,7 @@ func TestBadPeersAreDroppedAndOthersServed(t *testing.T) {
 		})
 	}
 	t.Run("one connection too many", func(t *testing.T) {
-		address := serve(t, &TCPServer{Handler: echo, MaxConns: 1})
+		address := serve(t, &TCPServer{Handler: echo, MaxConnections: 1})
 		first := dialRaw(t, address)
 		served(first)
 		dialRaw(t, address).wantClosed(t)

@@ -1,36 +1,46 @@
 package rpcrdma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/backoff"
 	"github.com/verbena-rdma/verbena/internal/hostport"
-	"github.com/verbena-rdma/verbena/internal/wire"
+	"github.com/verbena-rdma/verbena/internal/quota"
+	"github.com/verbena-rdma/verbena/internal/redial"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/requester"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/trace"
 )
 
-// callbackCredits is how many calls from the server a client takes at once.
-const callbackCredits = 8
+// maxCallbackHandlers bounds those that still run after the server has cancelled them.
+const maxCallbackHandlers = 1024
 
 // Client makes calls to one server over RDMA. When its connection is lost, the
 // next call makes another. It is safe for concurrent use.
 type Client struct {
-	address string
-	config  ClientConfig
-	life    context.Context
-	end     context.CancelFunc
-	running sync.WaitGroup
+	address  string
+	config   ClientConfig
+	life     context.Context
+	end      context.CancelFunc
+	running  sync.WaitGroup
+	scratch  *frwr.Arena
+	handlers *quota.Pool
 
-	endpoint *endpoint // its lock guards the fields below
+	endpoint *endpoint     // its lock guards the fields below
+	current  *clientConn   // takes new calls; nil while there is none
+	conns    []*clientConn // those not torn down yet
 	terms    Terms
+	outage   redial.Outage
 	dialing  bool
-	backoff  backoff.Backoff
+	dialErr  error // of the last attempt, while there is no connection
 }
 
 var _ oncrpc.Client = (*Client)(nil)
@@ -46,8 +56,8 @@ func Dial(ctx context.Context, address string, config *ClientConfig) (*Client, e
 	if address, err = withPort(address); err != nil {
 		return nil, err
 	}
-	e := newEndpoint(settings.Credits, settings.CancelGrace, settings.Trace)
-	cl := &Client{address: address, config: settings, endpoint: e}
+	cl := &Client{address: address, config: settings, outage: redial.Outage{Timeout: settings.ReconnectTimeout}}
+	cl.endpoint = newEndpoint(settings.Trace, cl.advance, cl.explainUnsent)
 	c, err := cl.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -55,12 +65,9 @@ func Dial(ctx context.Context, address string, config *ClientConfig) (*Client, e
 	// The name may stand for several servers, and only this one knows the calls so far.
 	cl.address = c.cm.RemoteAddr().String()
 	cl.life, cl.end = context.WithCancel(context.Background())
-	e.scratch = frwr.NewArena()
-	if settings.ReconnectTimeout >= 0 {
-		e.reconnect = cl.startRedial
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	cl.scratch, cl.handlers = frwr.NewArena(), quota.NewPool(maxCallbackHandlers, maxCallbackHandlers)
+	cl.endpoint.mu.Lock()
+	defer cl.endpoint.mu.Unlock()
 	cl.adopt(c)
 	return cl, nil
 }
@@ -73,86 +80,92 @@ func withPort(address string) (string, error) {
 	return hostport.Join(host, port), nil
 }
 
-func (cl *Client) connect(ctx context.Context) (*conn, error) {
+func (cl *Client) connect(ctx context.Context) (*clientConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, cl.config.ConnectTimeout)
 	defer cancel()
-	c := &conn{endpoint: cl.endpoint}
-	_, err := rdmacm.Dial(ctx, cl.address, &cl.config.CM, func(cm *rdmacm.Conn) (rdmacm.Params, error) {
-		c.cm = cm
-		return cl.prepare(c)
-	})
-	if err != nil {
-		// The failure to connect is the one to tell.
-		if _ = c.closeLink(); c.domain != nil {
-			_ = closeFirmly(c.domain)
-		}
+	c := &clientConn{client: cl}
+	if _, err := rdmacm.Dial(ctx, cl.address, &cl.config.CM, c.prepare); err != nil {
+		c.discard()
 		return nil, err
 	}
-	c.agree(cl.config.InlineSize)
 	return c, nil
 }
 
-func (cl *Client) prepare(c *conn) (params rdmacm.Params, err error) {
-	config := &cl.config
-	// A domain for each connection keeps its keys from every other server.
-	if c.domain, err = frwr.NewDomain(c.cm.Device(), nil); err != nil {
-		return params, err
-	}
-	if c.handler = config.Callbacks; c.handler != nil {
-		c.grant = callbackCredits
-	}
-	err = c.open(linkConfig{
-		lock: &c.mu, polling: config.Polling, inlineSize: config.InlineSize,
-		slots:    min(firstCredits, config.Credits) + c.grant + spareSlots,
-		maxSlots: config.Credits + c.grant + spareSlots,
-	})
-	if err != nil {
-		return params, err
-	}
-	c.pool, err = frwr.NewPool(c.domain, c.qp, &frwr.PoolConfig{Strategy: config.Strategy, Ready: func() {
-		c.budgetReady.Store(true)
-		c.cq.Wake()
-	}})
-	if err != nil {
-		return params, err
-	}
-	// A server that invalidates an ordinary registration breaks the connection.
-	hello := wire.Hello{RemoteInvalidation: c.pool.Strategy() == frwr.Windows, SendSize: config.InlineSize, RecvSize: config.InlineSize}
-	return rdmacm.Params{PrivateData: hello.Bytes(), InitiatorDepth: rdmacm.NoReads}, nil
-}
-
 // adopt makes c the current connection.
-func (cl *Client) adopt(c *conn) {
-	e := cl.endpoint
-	cl.terms = Terms{c.cm.Path(), c.pool.Strategy(), c.sendLimit, c.recvLimit}
-	c.alert = make(chan struct{}, 1)
-	c.begin(cl.life)
-	if e.closed != nil {
-		c.fail(e.closed)
+func (cl *Client) adopt(c *clientConn) {
+	c.start()
+	cl.current, cl.conns = c, append(cl.conns, c)
+	cl.terms = Terms{c.cm.Path(), c.pool.Strategy(), c.link.SendLimit(), c.link.RecvLimit()}
+	if closed := cl.endpoint.queue.Closed(); closed != nil {
+		c.link.Fail(closed)
 	}
-	cl.running.Go(func() { cl.tend(c) })
-	e.advance()
-	e.handOff()
+	cl.running.Go(c.run)
+	cl.resume()
 }
 
-func (cl *Client) tend(c *conn) {
-	e := cl.endpoint
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	c.keep()
-	if e.reconnect == nil {
-		e.shut(c.err)
+func (cl *Client) reconnects() bool { return cl.config.ReconnectTimeout >= 0 }
+func (cl *Client) queued() bool     { return cl.endpoint.queue.Len() > 0 }
+
+// advance sends what is queued, as far as that is possible now.
+func (cl *Client) advance() {
+	if cl.current != nil {
+		cl.current.Pump()
+	} else {
+		cl.startRedial()
 	}
-	if c.heard || errors.Is(c.err, errRevoking) {
-		cl.backoff.Reset()
+}
+
+// resume is advance for a goroutine that is not about to poll the current connection.
+func (cl *Client) resume() {
+	cl.advance()
+	cl.endpoint.role.HandOff()
+}
+
+// These follow the life of each connection: its first reply, the end of its taking
+// calls and any reason that was given for that, its failure, and its teardown.
+
+func (cl *Client) heard() { cl.outage.End() }
+
+func (cl *Client) stepDown(c *clientConn) {
+	cl.current = nil
+	cl.outage.Lost(c.since, cmp.Or(c.retired, c.link.Err()))
+}
+
+func (cl *Client) retired(cause error) {
+	if !errors.Is(cause, errGoingAway) { // this side's own doing, which needs no pause
+		cl.outage.End()
 	}
-	c.teardown(func() error { return closeFirmly(c.domain) })
-	e.advance()
-	e.handOff()
+	if !cl.reconnects() {
+		cl.endpoint.queue.Close(cause)
+	}
+}
+
+func (cl *Client) lost(c *clientConn) {
+	switch cause := c.link.Err(); {
+	case !cl.reconnects():
+		cl.endpoint.queue.Close(cause)
+	case errors.Is(cause, requester.ErrRevoking):
+		cl.outage.End()
+	}
+}
+
+func (cl *Client) forget(c *clientConn) {
+	cl.conns = slices.DeleteFunc(cl.conns, func(other *clientConn) bool { return other == c })
+	cl.resume()
+}
+
+func (cl *Client) explainUnsent(cause error) error {
+	switch {
+	case cl.dialErr != nil && !errors.Is(cause, cl.dialErr):
+		return fmt.Errorf("%w while the connection was down: %w", cause, cl.dialErr)
+	case cl.dialErr == nil && cl.current == nil && cl.endpoint.queue.Closed() == nil:
+		return fmt.Errorf("%w while the connection was down", cause)
+	}
+	return cause
 }
 
 func (cl *Client) startRedial() {
-	if !cl.dialing {
+	if !cl.dialing && cl.queued() && cl.reconnects() {
 		cl.dialing = true
 		cl.running.Go(cl.redial)
 	}
@@ -160,35 +173,34 @@ func (cl *Client) startRedial() {
 
 // redial connects again for as long as calls wait, up to ReconnectTimeout.
 func (cl *Client) redial() {
-	ctx, cancel := context.WithTimeout(cl.life, cl.config.ReconnectTimeout)
-	defer cancel()
 	e := cl.endpoint
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for e.queue.len() > 0 {
-		pause := cl.backoff.Next()
+	for cl.queued() {
+		pause, deadline, err := cl.outage.Next()
+		if err != nil {
+			e.queue.RefuseAll(err)
+			break
+		}
 		e.mu.Unlock()
-		c, err := cl.connectAfter(ctx, pause)
+		c, err := cl.connectAfter(pause, deadline)
 		e.mu.Lock()
 		if err == nil {
-			cl.dialing, e.dialErr = false, nil
-			e.note(Reconnected, 0, 0, 0, nil)
+			cl.dialing, cl.dialErr = false, nil
+			e.events.Note(trace.Reconnected, 0, 0, 0, nil)
 			cl.adopt(c)
 			return
 		}
-		if ctx.Err() == nil || e.dialErr == nil {
-			e.dialErr = err
-		}
-		if ctx.Err() != nil {
-			// Or a pause longer than the timeout would keep later calls from trying.
-			cl.backoff.Reset()
-			e.refuseQueue(fmt.Errorf("no new connection within %v: %w", cl.config.ReconnectTimeout, e.dialErr))
-		}
+		cl.outage.Failed(err)
+		cl.dialErr = cl.outage.Cause()
 	}
+	cl.outage.Rest()
 	cl.dialing = false
 }
 
-func (cl *Client) connectAfter(ctx context.Context, pause time.Duration) (*conn, error) {
+func (cl *Client) connectAfter(pause time.Duration, deadline time.Time) (*clientConn, error) {
+	ctx, cancel := context.WithDeadline(cl.life, deadline)
+	defer cancel()
 	if err := backoff.Sleep(ctx, pause); err != nil {
 		return nil, err
 	}
@@ -197,15 +209,17 @@ func (cl *Client) connectAfter(ctx context.Context, pause time.Duration) (*conn,
 
 // Call makes one call and waits for its end, as [oncrpc.Client] describes.
 //
-// If ctx ends while the server can reach one of the call's own buffers, Call
-// first closes that buffer. That takes up to [ClientConfig.CancelGrace], and the
-// client then reconnects.
+// If ctx ends while the server can reach one of the call's own buffers, Call first
+// closes that buffer. With a Verbena server that takes a round trip. With another, or a
+// silent one, it takes up to [ClientConfig.CancelGrace], and the client then reconnects.
+// A Verbena server that is busy with other calls or with much data gets up to ten times
+// as long.
 func (cl *Client) Call(ctx context.Context, call *oncrpc.Call) error {
 	return cl.endpoint.Call(ctx, call)
 }
 
 // Pipeline returns a new way to keep many calls in flight from one goroutine.
-func (cl *Client) Pipeline() oncrpc.Pipeline { return &pipeline{cl.endpoint, newWaiter()} }
+func (cl *Client) Pipeline() oncrpc.Pipeline { return &pipeline{endpoint: cl.endpoint} }
 
 // Terms is what a client chose and agreed for a connection.
 type Terms struct {
@@ -229,7 +243,13 @@ func (cl *Client) Terms() Terms {
 func (cl *Client) Stats() Stats {
 	cl.endpoint.mu.Lock()
 	defer cl.endpoint.mu.Unlock()
-	return cl.endpoint.counts.stats()
+	stats := newStats(cl.endpoint.events.Counts())
+	stats.InFlight = cl.endpoint.queue.Len()
+	for _, c := range cl.conns {
+		stats.InFlight += c.calls.Wanted()
+		stats.Pinned += c.domain.Pinned() + c.link.Pinned()
+	}
+	return stats
 }
 
 // Close ends every call, and returns when the server can reach none of their
@@ -239,11 +259,14 @@ func (cl *Client) Close() error {
 	e.mu.Lock()
 	again := cl.life.Err() != nil
 	cl.end()
-	e.shut(oncrpc.ErrClosed)
+	e.queue.Close(oncrpc.ErrClosed)
+	for _, c := range cl.conns {
+		c.link.Fail(oncrpc.ErrClosed)
+	}
 	e.mu.Unlock()
 	cl.running.Wait()
 	if again {
 		return fmt.Errorf("rpcrdma: %w", oncrpc.ErrClosed)
 	}
-	return e.scratch.Close()
+	return cl.scratch.Close()
 }

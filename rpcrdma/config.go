@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/redial"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/requester"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -17,7 +19,7 @@ const DefaultPort = 20049
 
 // NoReconnect is the [ClientConfig.ReconnectTimeout] that ends the client with its
 // connection.
-const NoReconnect time.Duration = -1
+const NoReconnect = oncrpc.NoReconnect
 
 // ClientConfig holds the settings of a [Client]. A nil one, like each zero
 // field, means the default.
@@ -41,8 +43,8 @@ type ClientConfig struct {
 	// is a minute.
 	ReconnectTimeout time.Duration
 	// CancelGrace is how long a cancelled call whose own buffers are open to
-	// the server waits for the calls beside it, since closing those buffers may
-	// break the connection. The default is 250 ms.
+	// the server waits for a silent server, or for one that is not Verbena. Closing
+	// those buffers by force can break the connection. The default is 250 ms.
 	CancelGrace time.Duration
 	// Callbacks answers calls from the server. With none, they are dropped.
 	Callbacks oncrpc.Handler
@@ -69,10 +71,14 @@ type ServerConfig struct {
 	// MaxMessage is the largest call or reply, bulk items included. A larger
 	// one is answered with ERR_CHUNK. The default is 64 MiB, and the most 1 GiB.
 	MaxMessage int
-	// MaxBuffered bounds the chunks of the calls that are being served. One
-	// connection gets an eighth of it, or one call. Further calls wait their
-	// turn. The default is 512 MiB.
+	// MaxBuffered bounds the bulk arguments of the calls that are being served, and
+	// what their handlers take from [oncrpc.Reply.Buffer]. One connection gets an
+	// eighth of it, or one call. Further ones wait their turn. The default is 512 MiB.
 	MaxBuffered int64
+	// MaxHandlers bounds the handlers that run, also after their callers or their
+	// connections have gone. One connection gets an eighth of it, or Credits if that is
+	// more. Further calls wait their turn. The default is 65,536.
+	MaxHandlers int
 	// MaxPinned bounds the memory that is pinned for bulk data on each device.
 	// A sixteenth as much again goes to grants above 16 credits. Beyond either,
 	// the server only gets slower. The default is 256 MiB.
@@ -92,7 +98,9 @@ const (
 	maxCredits        = 1024
 	defaultInlineSize = 4 << 10
 	maxInlineSize     = 64 << 10
-	maxMessage        = 1 << 30
+	maxMessage        = requester.MaxMessage
+	// connectionShare is the part of a server's limit that one connection may use.
+	connectionShare = 8
 )
 
 func checkLink(credits, inlineSize int) error {
@@ -110,7 +118,7 @@ func (config *ClientConfig) withDefaults() (ClientConfig, error) {
 	c.Credits = cmp.Or(c.Credits, defaultCredits)
 	c.InlineSize = cmp.Or(c.InlineSize, defaultInlineSize)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 10*time.Second)
-	c.ReconnectTimeout = cmp.Or(c.ReconnectTimeout, time.Minute)
+	c.ReconnectTimeout = cmp.Or(c.ReconnectTimeout, redial.DefaultTimeout)
 	c.CancelGrace = cmp.Or(c.CancelGrace, 250*time.Millisecond)
 	if c.ConnectTimeout < 0 || c.CancelGrace < 0 {
 		return c, fmt.Errorf("rpcrdma: ConnectTimeout (%v) and CancelGrace (%v) cannot be negative", c.ConnectTimeout, c.CancelGrace)
@@ -125,12 +133,13 @@ func (config *ServerConfig) withDefaults() (ServerConfig, error) {
 	c.MaxConnections = cmp.Or(c.MaxConnections, 1024)
 	c.MaxMessage = cmp.Or(c.MaxMessage, 64<<20)
 	c.MaxBuffered = cmp.Or(c.MaxBuffered, 512<<20)
+	c.MaxHandlers = cmp.Or(c.MaxHandlers, 1<<16)
 	c.MaxPinned = cmp.Or(c.MaxPinned, 256<<20)
 	c.StallTimeout = cmp.Or(c.StallTimeout, 30*time.Second)
 	c.IdleTimeout = cmp.Or(c.IdleTimeout, 6*time.Minute)
-	if min(int64(c.MaxConnections), c.MaxBuffered, c.MaxPinned, int64(c.StallTimeout), int64(c.IdleTimeout)) < 0 {
-		return c, fmt.Errorf("rpcrdma: MaxConnections (%d), MaxBuffered (%d), MaxPinned (%d), StallTimeout (%v) and IdleTimeout (%v) cannot be negative",
-			c.MaxConnections, c.MaxBuffered, c.MaxPinned, c.StallTimeout, c.IdleTimeout)
+	if min(int64(c.MaxConnections), int64(c.MaxHandlers), c.MaxBuffered, c.MaxPinned, int64(c.StallTimeout), int64(c.IdleTimeout)) < 0 {
+		return c, fmt.Errorf("rpcrdma: MaxConnections (%d), MaxHandlers (%d), MaxBuffered (%d), MaxPinned (%d), StallTimeout (%v) and IdleTimeout (%v) cannot be negative",
+			c.MaxConnections, c.MaxHandlers, c.MaxBuffered, c.MaxPinned, c.StallTimeout, c.IdleTimeout)
 	}
 	if c.MaxMessage < c.InlineSize || c.MaxMessage > maxMessage {
 		return c, fmt.Errorf("rpcrdma: MaxMessage is %d, and must be from InlineSize (%d) to %d", c.MaxMessage, c.InlineSize, maxMessage)

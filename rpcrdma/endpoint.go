@@ -1,153 +1,128 @@
 package rpcrdma
 
 import (
+	"cmp"
 	"context"
-	"math/rand/v2"
+	"fmt"
 	"net/netip"
 	"sync"
-	"time"
 
-	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/redial"
 	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/polling"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/queue"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/requester"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/trace"
 )
 
 // endpoint is the side that calls are made from: a client, which outlives its
 // connections, or one connection of a server. One lock guards it and all of its
 // connections. No goroutine holds that lock while it waits.
 type endpoint struct {
-	mu sync.Mutex
-	recorder
+	mu     sync.Mutex
+	events trace.Recorder
 	device string
-
-	current *conn   // takes new calls; nil while there is none
-	conns   []*conn // those not torn down yet
-	closed  error
-	// reconnect is called when calls wait and there is no connection.
-	reconnect func()
-	dialErr   error // of the last attempt, while there is no connection
-
-	credits     int
-	cancelGrace time.Duration
-	scratch     *frwr.Arena // for long messages and copies of small buffers
-
-	queue   fifo[*request] // not sent yet
-	nextXID uint32
-
-	followers fifo[*waiter]
-	// succession says that a follower has been woken to take over the polling.
-	succession bool
-	readied    bool   // a goroutine was made ready since the last wait
-	visits     uint64 // waits begun, to tell whether callers are about
-
-	spareRequests spares[request]
-	spareWaiters  spares[waiter]
+	role   polling.Role
+	queue  requester.Queue
+	// advance sends what is queued, as far as that is possible now.
+	advance func()
+	// explainUnsent adds to an error why its call never left.
+	explainUnsent func(cause error) error
+	spareOwners   queue.Spares[requester.Owner]
 }
 
-func newEndpoint(credits int, cancelGrace time.Duration, trace func(Event)) *endpoint {
-	// A server's cache of replies must not mistake a new process for an old one.
-	return &endpoint{recorder: recorder{trace: trace}, credits: credits, cancelGrace: cancelGrace, nextXID: rand.Uint32()}
+func newEndpoint(hook func(Event), advance func(), explainUnsent func(error) error) *endpoint {
+	e := &endpoint{events: newRecorder(hook), advance: advance, explainUnsent: explainUnsent}
+	e.role = polling.NewRole(&e.mu)
+	e.queue = requester.NewQueue(&e.events, &e.role, e.describe)
+	return e
+}
+
+func (e *endpoint) describe(cause error, unsent bool) error {
+	if unsent && e.explainUnsent != nil {
+		cause = e.explainUnsent(cause)
+	}
+	return fmt.Errorf("rpcrdma: call to %s over %s: %w", e.events.Peer(), e.device, cause)
 }
 
 // RemoteAddr implements [oncrpc.Peer].
 func (e *endpoint) RemoteAddr() netip.AddrPort {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.peer
+	return e.events.Peer()
 }
 
 // Call implements [oncrpc.Peer] and [oncrpc.Client].
 func (e *endpoint) Call(ctx context.Context, call *oncrpc.Call) error {
 	e.mu.Lock()
-	w := e.spareWaiters.take()
-	if w == nil {
-		w = newWaiter()
+	owner := e.spareOwners.Take()
+	if owner == nil {
+		owner = new(requester.Owner)
 	}
-	r := e.submit(call, w)
+	owner.Bind(ctx)
+	e.queue.Submit(call, owner)
 	if ctx.Err() == nil {
 		e.advance()
-		_ = e.await(ctx, w)
+		_ = e.role.Await(ctx, owner.Waiter())
 	}
-	if w.ended.len() == 0 {
-		e.cancel(r, contextError(ctx))
-		e.advance()
-		_ = e.await(context.Background(), w)
+	if owner.Ended() == 0 {
+		e.cancel(owner, redial.ContextError(ctx))
 	}
-	w.ended.pop()
-	e.spareWaiters.put(w)
+	owner.Next()
+	owner.Waiter().Reset()
+	owner.Bind(nil) //nolint:staticcheck // a spare owner keeps no context alive
+	e.spareOwners.Put(owner)
 	e.mu.Unlock()
 	return call.Err
 }
 
-// submit queues a call, or ends it at once.
-func (e *endpoint) submit(call *oncrpc.Call, w *waiter) *request {
-	r := e.spareRequests.take()
-	if r == nil {
-		r = new(request)
+// cancel returns once all of an owner's calls have ended.
+func (e *endpoint) cancel(owner *requester.Owner, cause error) {
+	e.queue.Cancel(owner, cause)
+	e.advance()
+	for owner.Outstanding() > 0 {
+		owner.Waiter().Reset()
+		_ = e.role.Await(context.Background(), owner.Waiter())
 	}
-	r.call, r.waiter, r.xid, r.sends = call, w, e.newXID(), 0
-	call.Resent = false
-	w.outstanding++
-	err := e.closed
-	if err == nil {
-		err = call.Check()
-	}
-	if err != nil {
-		e.refuse(r, err)
-	} else {
-		e.queue.push(r)
-	}
-	return r
+	e.role.HandOff()
 }
 
-func (e *endpoint) newXID() uint32 {
-	e.nextXID++
-	return e.nextXID
+// pipeline implements [oncrpc.Pipeline].
+type pipeline struct {
+	endpoint *endpoint
+	owner    requester.Owner
 }
 
-// advance sends what is queued, as far as that is possible now.
-func (e *endpoint) advance() {
-	if e.current != nil {
-		e.current.pump()
+func (p *pipeline) Start(calls ...*oncrpc.Call) {
+	e := p.endpoint
+	e.mu.Lock()
+	for _, call := range calls {
+		e.queue.Submit(call, &p.owner)
 	}
-	if e.current == nil && e.queue.len() > 0 && e.reconnect != nil {
-		e.reconnect()
-	}
+	e.advance()
+	e.role.HandOff()
+	e.mu.Unlock()
 }
 
-// refuse ends a request that no connection holds.
-func (e *endpoint) refuse(r *request, cause error) {
-	r.call.SetError(e.callError(r, cause))
-	e.deliver(r)
-	e.spareRequests.put(r)
+func (p *pipeline) Wait(ctx context.Context, done []*oncrpc.Call) (n int, err error) {
+	e, owner := p.endpoint, &p.owner
+	e.mu.Lock()
+	if owner.Ended() == 0 {
+		owner.Waiter().Reset()
+	}
+	if owner.Outstanding() > 0 && len(done) > 0 {
+		err = e.role.Await(ctx, owner.Waiter())
+	}
+	n = min(len(done), owner.Ended())
+	for i := range done[:n] {
+		done[i] = owner.Next()
+	}
+	e.mu.Unlock()
+	return n, err
 }
 
-func (e *endpoint) refuseQueue(cause error) {
-	for e.queue.len() > 0 {
-		e.refuse(e.queue.pop(), cause)
-	}
-}
-
-// shut ends the endpoint for good.
-func (e *endpoint) shut(cause error) {
-	if e.closed == nil {
-		e.closed = cause
-	}
-	e.refuseQueue(e.closed)
-	for _, c := range e.conns {
-		c.fail(cause)
-	}
-}
-
-// deliver hands a call back. From here on it is the caller's.
-func (e *endpoint) deliver(r *request) {
-	e.note(CallEnded, r.xid, 0, 0, r.call.Err)
-	w := r.waiter
-	w.ended.push(r.call)
-	w.outstanding--
-	r.call, r.waiter = nil, nil
-	if w.following {
-		e.wake(w)
-	} else if w.pollingOn != nil {
-		w.pollingOn.Wake()
-	}
+func (p *pipeline) Cancel(cause error) {
+	p.endpoint.mu.Lock()
+	defer p.endpoint.mu.Unlock()
+	p.endpoint.cancel(&p.owner, cmp.Or(cause, context.Canceled))
 }

@@ -4,5 +4,5 @@ package rpcrdma
 func (cl *Client) SetNextXID(xid uint32) {
 	cl.endpoint.mu.Lock()
 	defer cl.endpoint.mu.Unlock()
-	cl.endpoint.nextXID = xid - 1
+	cl.endpoint.queue.SetNextXID(xid)
 }

@@ -304,7 +304,12 @@ func TestEveryKindOfEventFires(t *testing.T) {
 		toLog(event)
 	}
 	p, ctx := newProgram(t), testContext(t)
-	server := serve(t, d, p, rpcrdma.ServerConfig{Trace: trace, MaxConnections: 2})
+	server := serve(t, d, oncrpc.HandlerFunc(func(ctx context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
+		if request.Program != testProgram {
+			return errors.New("on purpose")
+		}
+		return p.ServeRPC(ctx, request, reply)
+	}), rpcrdma.ServerConfig{Trace: trace, MaxConnections: 2})
 	windows := dial(t, server.Addr(), rpcrdma.ClientConfig{Trace: trace})
 	perCall := dial(t, server.Addr(), rpcrdma.ClientConfig{Trace: trace, Strategy: frwr.PerCall})
 	if _, err := rpcrdma.Dial(ctx, server.Addr().String(), nil); err == nil {
@@ -315,6 +320,9 @@ func TestEveryKindOfEventFires(t *testing.T) {
 	for i := range 4 {
 		large = append(large, &newMirrorCall(heap, i, 0, 1<<20, 0).Call)
 	}
+	for range 300 {
+		large = append(large, nullCall())
+	}
 	pipeline.Start(large...)
 	drain(ctx, pipeline)
 	check(t, perCall.Close())
@@ -324,9 +332,15 @@ func TestEveryKindOfEventFires(t *testing.T) {
 	understated.MaxResults = 1
 	wantError(t, windows.Call(ctx, &understated.Call), rpcrdma.ErrChunk)
 
+	wantError(t, windows.Call(ctx, new(oncrpc.Call)), oncrpc.ErrSystem)
+	pipeline = windows.Pipeline()
+	pipeline.Start(&newMirrorCall(heap, 0, 0).gated().Call)
+	receive(t, p.entered)
+	pipeline.Cancel(nil)
+	drain(ctx, pipeline)
+
 	resent := newMirrorCall(heap, 0, 0).gated()
 	resent.Idempotent = true
-	pipeline = windows.Pipeline()
 	pipeline.Start(&resent.Call)
 	brief, cancel := context.WithCancel(ctx)
 	callback := make(chan error)
@@ -339,8 +353,8 @@ func TestEveryKindOfEventFires(t *testing.T) {
 	kernel.FailQP(kernel.QPs()[0].Num)
 	p.open()
 	drain(ctx, pipeline)
+	check(t, server.Shutdown(ctx))
 	check(t, windows.Close())
-	check(t, server.Close())
 
 	for kind := rpcrdma.Connected; !strings.HasPrefix(kind.String(), "EventKind("); kind++ {
 		if len(events.of(kind)) == 0 || !strings.Contains(strings.ReplaceAll(log.String(), `"`, ""), "msg="+kind.String()+" peer=") {

@@ -38,7 +38,7 @@ func TestAKeyIsDeadOnceItsCallHasEnded(t *testing.T) {
 		},
 		// A second call keeps the connection up, so only the key's end protects the buffer.
 		"timeout": func(_ *scriptedServer, client *rpcrdma.Client, server *peer, _ message, cancel func(), ended <-chan error) *peer {
-			start(server.ctx, client, nullCall())
+			start(server.ctx, client, idempotent(nullCall()))
 			server.receive()
 			cancel()
 			wantError(server.t, receive(server.t, ended), context.Canceled, oncrpc.ErrOutcomeUnknown)
@@ -61,7 +61,12 @@ func TestAKeyIsDeadOnceItsCallHasEnded(t *testing.T) {
 				buffer := newArena(t).Alloc(8192)
 				ctx, cancel := context.WithCancel(server.ctx)
 				defer cancel()
-				ended := start(ctx, client, readCall(buffer))
+				// Either way the server gets the buffer itself, and no copy.
+				call := readCall(buffer)
+				if call.Idempotent = name == "timeout"; !call.Idempotent {
+					ctx = context.WithoutCancel(ctx)
+				}
+				ended := start(ctx, client, call)
 				m := server.receive()
 				segment := m.Writes[0][0]
 				check(t, server.write(segment, []byte{0}))
@@ -142,4 +147,14 @@ func TestTheDefaultStrategyIsTheSafeOneForTheDevice(t *testing.T) {
 		}
 		equal(t, "the strategy", client.Terms().Strategy, want)
 	})
+}
+
+func TestTheReplyToAnUploadEndsItsKey(t *testing.T) {
+	d, p := rdmatest.Simulated(t), newProgram(t)
+	client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{Strategy: frwr.Windows})
+	for range 50 { // the later ones run on the polling goroutine
+		check(t, client.Call(testContext(t), uploadCall(procNull, 20000)))
+	}
+	stats := client.Stats()
+	equal(t, "the remote and the local invalidations", [2]uint64{stats.RemoteInvalidations, stats.Revocations}, [2]uint64{50, 0})
 }

@@ -143,7 +143,7 @@ func TestArenaBuffersMoveWithNoCopyAndNoRegistration(t *testing.T) {
 	client, server := listen(t, d).connect(rpcrdma.ClientConfig{})
 	arena := newArena(t)
 	argument, result := arena.Alloc(64<<10), arena.Alloc(64<<10)
-	call := readCall(result)
+	call := idempotent(readCall(result))
 	call.Args.Bulk(argument)
 	ended := start(server.ctx, client, call)
 	m := server.receive()

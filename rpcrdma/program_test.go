@@ -72,6 +72,11 @@ func (p *program) ServeRPC(ctx context.Context, request *oncrpc.Request, reply *
 
 func nullCall() *oncrpc.Call { return &oncrpc.Call{Program: testProgram, Version: 1} }
 
+func idempotent(call *oncrpc.Call) *oncrpc.Call {
+	call.Idempotent = true
+	return call
+}
+
 // mirrorCall is a call to procMirror that knows its answer.
 type mirrorCall struct {
 	oncrpc.Call

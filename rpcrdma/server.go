@@ -6,39 +6,36 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/quota"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
-	"github.com/verbena-rdma/verbena/uverbs"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/responder"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/trace"
 )
 
 // Server answers calls over RDMA. It opens none of its memory to clients. It is
 // safe for concurrent use.
 type Server struct {
-	config   ServerConfig
-	handler  oncrpc.Handler
-	relays   bool // the handler is a StreamListener's
+	config  ServerConfig
+	handler oncrpc.Handler
+	// newRaw, if it is set, gives each connection what takes the place of handler.
+	newRaw   func(*serverConn) responder.Raw
 	listener *rdmacm.Listener
-	// accepting ends with Shutdown or Close.
-	accepting     context.Context
-	stopAccepting context.CancelFunc
-	// life ends when the server has stopped and no client is connected.
-	life context.Context
-	end  context.CancelFunc
+	// accepting ends with Shutdown or Close, handshakes with Close, and life when the
+	// server has stopped and no client is connected.
+	accepting, handshakes, life        context.Context
+	stopAccepting, stopHandshakes, end context.CancelFunc
 
-	arena        *frwr.Arena
-	buffered     allowance
-	grantedBytes atomic.Int64 // receive buffers for grants above assuredCredits
-
-	domainsMu sync.Mutex
-	domains   map[*uverbs.Device]*sharedDomain
+	arena                      *frwr.Arena
+	domains                    sharedDomains
+	memory, handlers, receives *quota.Pool
 
 	// mu may be taken before a connection's lock, and never after.
 	mu       sync.Mutex
-	recorder // for refusals, and the counts of connections that have ended
-	conns    map[*conn]struct{}
+	events   trace.Recorder // for refusals, and the counts of connections that have ended
+	conns    map[*serverConn]struct{}
 	open     int // with those still connecting
 	stopped  bool
 	finished chan struct{} // closed when stopped and nothing is open
@@ -63,10 +60,13 @@ func Listen(ctx context.Context, address string, handler oncrpc.Handler, config 
 	}
 	s := &Server{
 		config: settings, handler: handler, listener: listener, arena: frwr.NewArena(),
-		buffered: allowance{limit: settings.MaxBuffered}, domains: map[*uverbs.Device]*sharedDomain{},
-		recorder: recorder{trace: settings.Trace}, conns: map[*conn]struct{}{}, finished: make(chan struct{}),
+		events: newRecorder(settings.Trace), conns: map[*serverConn]struct{}{}, finished: make(chan struct{}),
+		memory:   quota.NewPool(settings.MaxBuffered, settings.MaxBuffered/connectionShare),
+		handlers: quota.NewPool(int64(settings.MaxHandlers), int64(max(settings.MaxHandlers/connectionShare, settings.Credits))),
+		receives: quota.NewPool(settings.MaxPinned/16, settings.MaxPinned/16),
 	}
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
+	s.handshakes, s.stopHandshakes = context.WithCancel(context.Background())
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -85,7 +85,7 @@ func (s *Server) Serve() error {
 			if err := s.countIn(); err != nil {
 				s.refuse(cm, err)
 			} else {
-				go s.welcome(cm)
+				go s.serveConn(cm)
 			}
 		case s.accepting.Err() != nil:
 			return oncrpc.ErrServerClosed
@@ -95,6 +95,29 @@ func (s *Server) Serve() error {
 			return err
 		}
 	}
+}
+
+func (s *Server) serveConn(cm *rdmacm.Conn) {
+	c := &serverConn{server: s, duplex: duplex{cm: cm}}
+	peer, err := c.handshake()
+	if err != nil {
+		s.refuse(cm, errors.Join(err, c.discard()))
+		s.countOut(nil)
+		return
+	}
+	s.mu.Lock()
+	s.conns[c] = struct{}{}
+	c.locked(func() {
+		c.start(peer)
+		switch {
+		case s.handshakes.Err() != nil:
+			c.link.Fail(oncrpc.ErrServerClosed)
+		case s.stopped:
+			c.closeGently(oncrpc.ErrServerClosed)
+		}
+	})
+	s.mu.Unlock()
+	c.run()
 }
 
 func (s *Server) countIn() error {
@@ -111,21 +134,15 @@ func (s *Server) countIn() error {
 }
 
 // countOut takes over the counts of a connection that has ended, if there is one.
-func (s *Server) countOut(c *conn) {
+func (s *Server) countOut(c *serverConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c != nil {
 		delete(s.conns, c)
-		c.addCountsTo(&s.counts)
+		c.locked(func() { s.events.Counts().Add(c.events.Counts()) })
 	}
 	s.open--
 	s.finishIfEmpty()
-}
-
-func (c *conn) addCountsTo(total *counts) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	total.add(&c.counts)
 }
 
 func (s *Server) finishIfEmpty() {
@@ -139,8 +156,8 @@ func (s *Server) finishIfEmpty() {
 func (s *Server) noteRefusal(peer netip.AddrPort, cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.peer = peer
-	s.note(Refused, 0, 0, 0, cause)
+	s.events.SetPeer(peer)
+	s.events.Note(trace.Refused, 0, 0, 0, cause)
 }
 
 func (s *Server) refuse(cm *rdmacm.Conn, cause error) {
@@ -151,7 +168,7 @@ func (s *Server) refuse(cm *rdmacm.Conn, cause error) {
 }
 
 // stop closes the listener, and applies end to each connection.
-func (s *Server) stop(end func(*conn)) (err error) {
+func (s *Server) stop(end func(*serverConn)) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.stopped {
@@ -161,18 +178,17 @@ func (s *Server) stop(end func(*conn)) (err error) {
 		s.finishIfEmpty()
 	}
 	for c := range s.conns {
-		c.mu.Lock()
 		end(c)
-		c.mu.Unlock()
 	}
 	return err
 }
 
 // Shutdown stops accepting, lets the calls in progress finish and their replies
-// arrive, and closes each connection when it has none. If ctx ends first it
+// arrive, and closes each connection when it has none. A Verbena client learns which of
+// its calls were not accepted, and sends those to the next server. If ctx ends first it
 // returns ctx's error, and Close ends what is left.
 func (s *Server) Shutdown(ctx context.Context) error {
-	err := s.stop((*conn).beginDrain)
+	err := s.stop((*serverConn).Drain)
 	select {
 	case <-s.finished:
 		return err
@@ -184,7 +200,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // Close ends every connection at once, and frees their resources. It ends the
 // context of the handlers that still run, and does not wait for them.
 func (s *Server) Close() error {
-	err := s.stop(func(c *conn) { c.fail(oncrpc.ErrServerClosed) })
+	s.stopHandshakes()
+	err := s.stop(func(c *serverConn) { c.Fail(oncrpc.ErrServerClosed) })
 	<-s.finished
 	return err
 }
@@ -193,9 +210,17 @@ func (s *Server) Close() error {
 func (s *Server) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	total := s.counts
+	total, inFlight, pinned := *s.events.Counts(), 0, s.domains.pinned()
 	for c := range s.conns {
-		c.addCountsTo(&total)
+		c.locked(func() {
+			total.Add(c.events.Counts())
+			inFlight, pinned = inFlight+c.answers.Active(), pinned+c.link.Pinned()
+		})
 	}
-	return total.stats()
+	stats := newStats(&total)
+	buffered, waits := s.memory.Stats()
+	handlers, _ := s.handlers.Stats()
+	stats.InFlight, stats.Pinned, stats.Buffered, stats.Handlers = inFlight, pinned, buffered, int(handlers)
+	stats.MemoryStalls += waits
+	return stats
 }

@@ -185,7 +185,7 @@ func TestBufferedCallsWaitTheirTurn(t *testing.T) {
 			defer running.Add(-1)
 		}
 		return p.ServeRPC(ctx, request, reply)
-	}), rpcrdma.ServerConfig{MaxBuffered: 8 * perConnection * (2*size + 100)})
+	}), rpcrdma.ServerConfig{MaxBuffered: 8 * perConnection * (size + 100)})
 	var calls []*mirrorCall
 	var pipelines []oncrpc.Pipeline
 	for i := range 12 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/stream"
 )
 
 // StreamConfig holds the settings of a [StreamListener]. A nil one, like each
@@ -38,8 +39,8 @@ type StreamListener struct {
 	server       *Server
 	binding      Binding
 	replyTimeout time.Duration
-	cached       oncrpc.Handler // relay, behind the cache
-	arrivals     chan *stream
+	cached       oncrpc.Handler // pass, behind the cache
+	arrivals     chan *stream.Conn
 
 	// accepting ends with the error for Accept, and serving after Shutdown.
 	accepting, serving         context.Context
@@ -60,16 +61,16 @@ func ListenStream(ctx context.Context, address string, binding Binding, config *
 	}
 	l := &StreamListener{
 		binding: binding, replyTimeout: cmp.Or(settings.ReplyTimeout, 2*time.Minute),
-		arrivals: make(chan *stream), served: make(chan struct{}),
+		arrivals: make(chan *stream.Conn), served: make(chan struct{}),
 	}
-	l.cached = oncrpc.CacheReplies(oncrpc.HandlerFunc(l.relay), &oncrpc.CacheConfig{
+	l.cached = oncrpc.CacheReplies(oncrpc.HandlerFunc(l.pass), &oncrpc.CacheConfig{
 		Keep: func(call *oncrpc.Request) bool { return binding(call).Once }, MaxBytes: settings.CacheBytes,
 	})
 	var err error
-	if l.server, err = Listen(ctx, address, oncrpc.HandlerFunc(l.serveRPC), &settings.ServerConfig); err != nil {
+	if l.server, err = Listen(ctx, address, l.cached, &settings.ServerConfig); err != nil {
 		return nil, err
 	}
-	l.server.relays = true
+	l.server.newRaw = l.newRelay
 	l.accepting, l.stopAccepting = context.WithCancelCause(context.Background())
 	l.serving, l.stopServing = context.WithCancelCause(context.Background())
 	go func() {
@@ -89,7 +90,7 @@ func (l *StreamListener) Accept() (net.Conn, error) {
 		case <-l.accepting.Done():
 		}
 	}
-	return nil, &net.OpError{Op: "accept", Net: streamNetwork, Addr: l.Addr(), Err: context.Cause(l.accepting)}
+	return nil, &net.OpError{Op: "accept", Net: stream.Network, Addr: l.Addr(), Err: context.Cause(l.accepting)}
 }
 
 // Addr returns the address that l listens on, as a [*net.TCPAddr].
@@ -102,11 +103,7 @@ func (l *StreamListener) Stats() Stats { return l.server.Stats() }
 // live on until each is closed. Closing twice does no harm.
 func (l *StreamListener) Close() error {
 	l.stopAccepting(net.ErrClosed)
-	err := l.server.stop(func(c *conn) {
-		if c.stream == nil {
-			c.beginDrain()
-		}
-	})
+	err := l.server.stop((*serverConn).drainIfUnused)
 	<-l.served
 	return err
 }
@@ -118,83 +115,4 @@ func (l *StreamListener) Shutdown(ctx context.Context) error {
 	err := errors.Join(l.Close(), l.server.Shutdown(ctx), l.server.Close())
 	l.stopServing(oncrpc.ErrServerClosed)
 	return err
-}
-
-// relayPeer is the [oncrpc.Peer] of a relaying server's requests. It leads from
-// a request back to its exchange, which holds the call as it came.
-type relayPeer struct {
-	*endpoint
-	exchange *exchange
-}
-
-// errNoReply, as an exchange's refusal, ends it with no message at all.
-var errNoReply = errors.New("the server closed the connection and left the call unanswered")
-
-// serveRPC marks a reply as whole, whether it was relayed now or kept from before.
-func (l *StreamListener) serveRPC(ctx context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
-	x := request.Peer.(relayPeer).exchange
-	x.rpcHeader = nil
-	err := l.cached.ServeRPC(ctx, request, reply)
-	x.relayed = err == nil
-	return err
-}
-
-// relay passes a call to the stream's server, and its reply back unchanged. The
-// exchange's RPC header stands for all of the reply that precedes a bulk item.
-func (l *StreamListener) relay(ctx context.Context, request *oncrpc.Request, _ *oncrpc.Reply) error {
-	x := request.Peer.(relayPeer).exchange
-	procedure := l.binding(request)
-	itemOffset := procedure.argumentOffset(x.message, &request.Args)
-	// The arguments are the server's to judge, so no failure to decode may stay.
-	defer request.Args.Reset(nil)
-	record, err := l.streamOf(x.conn).exchange(ctx, x, itemOffset)
-	if err != nil {
-		// Any error that is returned is what a client gets if it calls again.
-		switch {
-		case errors.Is(err, oncrpc.ErrTooLarge):
-			x.refusal = err
-		case !errors.Is(err, oncrpc.ErrBadXDR):
-			x.refusal = errNoReply
-		}
-		return err
-	}
-	x.buffers = append(x.buffers, record)
-	head, item, tail, found := procedure.splitReply(record, &request.Args)
-	if procedure.Once {
-		// The cache sees only the encoder.
-		_, _ = x.reply.Write(head)
-		head = nil
-	}
-	if x.rpcHeader = head; found {
-		x.reply.Bulk(item)
-		_, _ = x.reply.Write(tail)
-	}
-	return nil
-}
-
-func (l *StreamListener) streamOf(c *conn) *stream {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.stream == nil {
-		c.stream = newStream(c, l.replyTimeout)
-		go l.attend(c.stream)
-	}
-	return c.stream
-}
-
-// attend offers a stream to Accept, and tells it of the ends that come from outside.
-func (l *StreamListener) attend(s *stream) {
-	select {
-	case l.arrivals <- s:
-	case <-l.accepting.Done():
-		s.abort(oncrpc.ErrServerClosed)
-	case <-s.conn.ctx.Done():
-	}
-	<-s.conn.ctx.Done()
-	s.loseClient()
-	select {
-	case <-s.ended:
-	case <-l.serving.Done():
-		s.abort(oncrpc.ErrServerClosed)
-	}
 }

@@ -48,7 +48,7 @@ func (p *Procedure) splitReply(reply []byte, d *oncrpc.Decoder) (head, item, tai
 	if p.Result != nil {
 		const accepted, success = 0, 0
 		d.Reset(reply)
-		d.FixedOpaque(peekLen)
+		d.Uint64()                                         // the XID and the direction
 		status, _, _ := d.Uint32(), d.Uint32(), d.Opaque() // and the verifier
 		if status == accepted && d.Uint32() == success && d.Err() == nil {
 			if offset, item, found := findItem(reply, d, p.Result); found {

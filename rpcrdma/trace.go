@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+
+	"github.com/verbena-rdma/verbena/rpcrdma/internal/trace"
 )
 
 // EventKind says what an [Event] reports.
@@ -21,7 +23,7 @@ const (
 	CallEnded                          // XID, Err
 	CallCancelled                      // XID, Err
 	CreditStall                        // calls begin to wait for credits: Size is the grant
-	MemoryStall                        // calls begin to wait for locked memory: XID
+	MemoryStall                        // calls begin to wait for memory: XID
 	ReadChunk                          // a bulk argument is offered or fetched: XID, Size
 	LongCall                           // so is a whole call: XID, Size
 	WriteChunk                         // a buffer for a result is offered or filled: XID, Size
@@ -34,13 +36,20 @@ const (
 	ReplySent                          // XID, Size
 	ErrorSent                          // a call was answered with RDMA_ERROR: XID, Err
 	Dropped                            // a message was ignored: XID, Size, Err
+	CancelReceived                     // the peer has cancelled a call that this side still had: XID
+	GoingAway                          // a server takes no more calls on a connection: Size is how many it took
+	HandlerFailed                      // a handler panicked or returned an unexpected error: XID
 	eventKinds
 )
+
+// The parts of a connection count by trace.Kind, which lists the same.
+var _ = [1]int{}[eventKinds-EventKind(trace.Kinds)]
 
 var eventNames = [eventKinds]string{
 	"connected", "reconnected", "disconnected", "refused", "call sent", "call resent", "call ended", "call cancelled",
 	"credit stall", "memory stall", "read chunk", "long call", "write chunk", "reply chunk", "bound", "registered",
 	"revoked", "remote invalidated", "call received", "reply sent", "error sent", "dropped",
+	"cancel received", "going away", "handler failed",
 }
 
 func (k EventKind) String() string {
@@ -66,7 +75,7 @@ type Event struct {
 func SlogTrace(logger *slog.Logger) func(Event) {
 	return func(event Event) {
 		level := slog.LevelDebug
-		if event.Kind <= Refused {
+		if event.Kind <= Refused || event.Kind == GoingAway {
 			level = slog.LevelInfo
 		}
 		if !logger.Enabled(context.Background(), level) {
@@ -103,43 +112,40 @@ type Stats struct {
 	Binds, Registrations, Revocations, RemoteInvalidations uint64
 
 	ErrorsSent, Dropped uint64
+	// FailedHandlers panicked or returned an unexpected error. CancelledByPeer counts
+	// calls that this side still had when their caller gave up.
+	FailedHandlers, CancelledByPeer uint64
+	// The bytes of messages and of their chunks.
+	BytesSent, BytesReceived uint64
+
+	// The rest is the state of this moment. InFlight is the calls that a client's callers
+	// wait for, or that a server's connections hold. Pinned is the bytes registered for
+	// messages and bulk data.
+	InFlight int
+	Pinned   int64
+	// A server's use of MaxBuffered and MaxHandlers.
+	Buffered int64
+	Handlers int
 }
 
-type counts [eventKinds]uint64
-
-func (c *counts) add(other *counts) {
-	for kind, n := range other {
-		c[kind] += n
-	}
-}
-
-func (c *counts) stats() Stats {
+func newStats(counts *trace.Counts) Stats {
+	c := &counts.Events
 	return Stats{
 		Connections: c[Connected], Reconnects: c[Reconnected], Disconnects: c[Disconnected], Refusals: c[Refused],
 		Calls: c[CallEnded], Resends: c[CallResent], Cancellations: c[CallCancelled], Served: c[CallReceived],
 		CreditStalls: c[CreditStall], MemoryStalls: c[MemoryStall],
 		ReadChunks: c[ReadChunk], LongCalls: c[LongCall], WriteChunks: c[WriteChunk], ReplyChunks: c[ReplyChunk],
 		Binds: c[Bound], Registrations: c[Registered], Revocations: c[Revoked], RemoteInvalidations: c[RemoteInvalidated],
-		ErrorsSent: c[ErrorSent], Dropped: c[Dropped],
+		ErrorsSent: c[ErrorSent], Dropped: c[Dropped], FailedHandlers: c[HandlerFailed], CancelledByPeer: c[CancelReceived],
+		BytesSent: counts.Sent, BytesReceived: counts.Received,
 	}
 }
 
-// recorder counts and traces events, under its owner's lock.
-type recorder struct {
-	counts counts
-	trace  func(Event)
-	peer   netip.AddrPort
-}
-
-func (r *recorder) note(kind EventKind, xid, key uint32, size int, err error) {
-	if r.counts[kind]++; r.trace != nil {
-		r.emit(kind, xid, key, size, err)
+func newRecorder(hook func(Event)) trace.Recorder {
+	if hook == nil {
+		return trace.NewRecorder(nil)
 	}
-}
-
-// emit is apart so that note is inlined.
-//
-//go:noinline
-func (r *recorder) emit(kind EventKind, xid, key uint32, size int, err error) {
-	r.trace(Event{Kind: kind, Peer: r.peer, XID: xid, Key: key, Size: size, Err: err})
+	return trace.NewRecorder(func(kind trace.Kind, peer netip.AddrPort, xid, key uint32, size int, err error) {
+		hook(Event{Kind: EventKind(kind), Peer: peer, XID: xid, Key: key, Size: size, Err: err})
+	})
 }

@@ -4,14 +4,15 @@ package lifetime
 
 import "context"
 
-// Of holds the contexts that end with a call's connection and with its server.
-type Of struct{ Connection, Server context.Context }
+// Of holds the contexts that end when the transport loses a call's caller, and
+// when its server closes.
+type Of struct{ Call, Server context.Context }
 
 type key struct{}
 
-// With returns the context for the handlers of a connection.
-func With(connection, server context.Context) context.Context {
-	return context.WithValue(connection, key{}, Of{connection, server})
+// With returns the context for a handler.
+func With(call, server context.Context) context.Context {
+	return context.WithValue(call, key{}, Of{call, server})
 }
 
 // From returns what [With] was given. For another context, that is the context

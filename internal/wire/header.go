@@ -141,6 +141,25 @@ func (h *Header) Len() int {
 	return n
 }
 
+// appendOneWrite is Append for the lists that [isOneWrite] knows.
+func (h *Header) appendOneWrite(dst []byte) []byte {
+	const size = FixedLen + oneWriteLen
+	dst = slices.Grow(dst, size)[:len(dst)+size]
+	b, s := (*[size]byte)(dst[len(dst)-size:]), &h.Writes[0][0]
+	putPair(b[:], h.XID, h.Version)
+	putPair(b[2*word:], h.Credits, uint32(h.Type))
+	putPair(b[FixedLen:], absent, present)
+	binary.BigEndian.PutUint32(b[FixedLen+2*word:], 1)
+	putPair(b[FixedLen+3*word:], s.Key, s.Len)
+	binary.BigEndian.PutUint64(b[FixedLen+5*word:], s.Offset)
+	putPair(b[FixedLen+7*word:], absent, absent)
+	return dst
+}
+
+func putPair(dst []byte, first, second uint32) {
+	binary.BigEndian.PutUint64(dst, uint64(first)<<32|uint64(second))
+}
+
 func appendPair(dst []byte, first, second uint32) []byte {
 	return binary.BigEndian.AppendUint64(dst, uint64(first)<<32|uint64(second))
 }
@@ -165,12 +184,20 @@ const (
 
 // AppendPlain appends the header of a Message that has no chunks.
 func AppendPlain(dst []byte, xid, credits uint32) []byte {
-	dst = appendPair(appendPair(dst, xid, Version), credits, uint32(Message))
-	return binary.BigEndian.AppendUint32(appendPair(dst, absent, absent), absent)
+	dst = slices.Grow(dst, MinLen)[:len(dst)+MinLen]
+	b := (*[MinLen]byte)(dst[len(dst)-MinLen:])
+	putPair(b[:], xid, Version)
+	putPair(b[2*word:], credits, uint32(Message))
+	putPair(b[FixedLen:], absent, absent)
+	binary.BigEndian.PutUint32(b[FixedLen+2*word:], absent)
+	return dst
 }
 
 // Append appends h.
 func (h *Header) Append(dst []byte) []byte {
+	if len(h.Writes) == 1 && len(h.Writes[0]) == 1 && len(h.Reads) == 0 && !h.HasReply && h.Type != Error {
+		return h.appendOneWrite(dst)
+	}
 	dst = appendPair(appendPair(dst, h.XID, h.Version), h.Credits, uint32(h.Type))
 	if h.Type == Error {
 		if dst = binary.BigEndian.AppendUint32(dst, uint32(h.Code)); h.Code == ErrVers {

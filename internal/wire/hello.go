@@ -12,6 +12,9 @@ const (
 
 	flagRemoteInvalidation = 1
 
+	// controlMagic follows those eight bytes, as section 5.2 allows, and then a grant.
+	controlMagic = "VRB1"
+
 	// InlineUnit is the step of an inline size, and the size that a peer has
 	// unless it says otherwise.
 	InlineUnit = 1024
@@ -22,6 +25,10 @@ type Hello struct {
 	RemoteInvalidation bool
 	// SendSize and RecvSize are multiples of InlineUnit, up to 256 of them.
 	SendSize, RecvSize int
+	// Control says that it is Verbena, and takes control messages. It then has receives
+	// posted for Grant calls, from 0 to 255.
+	Control bool
+	Grant   int
 }
 
 // Bytes returns the private data.
@@ -30,7 +37,11 @@ func (h Hello) Bytes() []byte {
 	if h.RemoteInvalidation {
 		flags = flagRemoteInvalidation
 	}
-	return append([]byte(helloMagic), helloVersion, flags, byte(h.SendSize/InlineUnit-1), byte(h.RecvSize/InlineUnit-1))
+	data := append([]byte(helloMagic), helloVersion, flags, byte(h.SendSize/InlineUnit-1), byte(h.RecvSize/InlineUnit-1))
+	if h.Control {
+		data = append(append(data, controlMagic...), byte(h.Grant))
+	}
+	return data
 }
 
 // ParseHello finds a Hello in private data, which other protocols may precede
@@ -45,9 +56,13 @@ func ParseHello(data []byte) Hello {
 	if fields[0] != helloVersion {
 		return ParseHello(nil)
 	}
-	return Hello{
+	h := Hello{
 		RemoteInvalidation: fields[1]&flagRemoteInvalidation != 0,
 		SendSize:           (int(fields[2]) + 1) * InlineUnit,
 		RecvSize:           (int(fields[3]) + 1) * InlineUnit,
 	}
+	if rest, ours := bytes.CutPrefix(data[at+helloLen:], []byte(controlMagic)); ours && len(rest) > 0 {
+		h.Control, h.Grant = true, int(rest[0])
+	}
+	return h
 }

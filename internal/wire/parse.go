@@ -8,8 +8,23 @@ func (h *Header) Parse(message []byte) (payload []byte, err error) {
 	if len(message) < FixedLen {
 		return nil, ErrShort
 	}
-	h.XID, h.Version = binary.BigEndian.Uint32(message), binary.BigEndian.Uint32(message[word:])
-	h.Credits, h.Type = binary.BigEndian.Uint32(message[2*word:]), Type(binary.BigEndian.Uint32(message[3*word:]))
+	fixed := (*[FixedLen]byte)(message)
+	h.XID, h.Version = binary.BigEndian.Uint32(fixed[:]), binary.BigEndian.Uint32(fixed[word:])
+	h.Credits, h.Type = binary.BigEndian.Uint32(fixed[2*word:]), Type(binary.BigEndian.Uint32(fixed[3*word:]))
+	switch lists := message[FixedLen:]; {
+	case h.Version != Version || h.Type > NoMessage:
+	case len(lists) >= noChunksLen && areAbsent((*[noChunksLen]byte)(lists)):
+		return message[MinLen:], nil
+	case len(lists) >= oneWriteLen && isOneWrite((*[oneWriteLen]byte)(lists)):
+		chunk := h.AddWrite()
+		*chunk = append(*chunk, segmentAt(lists[3*word:oneWriteLen]))
+		return lists[oneWriteLen:], nil
+	}
+	return h.parseRest(message)
+}
+
+// parseRest takes all but the two commonest forms.
+func (h *Header) parseRest(message []byte) (payload []byte, err error) {
 	p := parser{rest: message[FixedLen:], segments: MaxSegments}
 	switch {
 	case h.Version == Version && h.Type == Error:
@@ -21,24 +36,24 @@ func (h *Header) Parse(message []byte) (payload []byte, err error) {
 		return nil, ErrVersion
 	case h.Type > NoMessage:
 		return nil, ErrType
-	case binary.BigEndian.Uint64(message[FixedLen:])|uint64(binary.BigEndian.Uint32(message[FixedLen+2*word:])) == absent:
-		return message[MinLen:], nil
-	case isOneWrite(p.rest):
-		chunk := h.AddWrite()
-		*chunk = append(*chunk, segmentAt(p.rest[3*word:]))
-		return p.rest[oneWriteLen:], nil
 	default:
 		h.parseLists(&p)
 	}
 	return p.rest, p.err
 }
 
+const noChunksLen = MinLen - FixedLen
+
+func areAbsent(lists *[noChunksLen]byte) bool {
+	return binary.BigEndian.Uint64(lists[:])|uint64(binary.BigEndian.Uint32(lists[2*word:])) == absent
+}
+
 // oneWriteLen is the size of lists that hold only a Write chunk of one segment,
 // as those of nearly every READ and its reply do.
 const oneWriteLen = 3*word + WriteLen
 
-func isOneWrite(lists []byte) bool {
-	return len(lists) >= oneWriteLen && binary.BigEndian.Uint64(lists) == absent<<32|present &&
+func isOneWrite(lists *[oneWriteLen]byte) bool {
+	return binary.BigEndian.Uint64(lists[:]) == absent<<32|present &&
 		binary.BigEndian.Uint32(lists[2*word:]) == 1 && binary.BigEndian.Uint64(lists[3*word+SegmentLen:]) == absent
 }
 

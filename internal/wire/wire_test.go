@@ -107,14 +107,16 @@ func FuzzHeader(f *testing.F) {
 
 func TestHello(t *testing.T) {
 	const linuxClient = "\xf6\xab\x0e\x18\x01\x01\x03\x03"
-	usual, none := Hello{true, 4096, 4096}, Hello{false, 1024, 1024}
+	usual, none := Hello{RemoteInvalidation: true, SendSize: 4096, RecvSize: 4096}, Hello{RemoteInvalidation: false, SendSize: 1024, RecvSize: 1024}
 	if string(usual.Bytes()) != linuxClient {
 		t.Fatalf("got %x", usual.Bytes())
 	}
 	for data, want := range map[string]Hello{
 		linuxClient + "\x00\x00\x00":       usual,
 		"other" + linuxClient:              usual,
-		"\xf6\xab\x0e\x18\x01\xfe\xff\x00": {false, 256 << 10, 1024},
+		"\xf6\xab\x0e\x18\x01\xfe\xff\x00": {SendSize: 256 << 10, RecvSize: 1024},
+		linuxClient + "VRB1\x08\x00":       {RemoteInvalidation: true, SendSize: 4096, RecvSize: 4096, Control: true, Grant: 8},
+		linuxClient + "VRB1":               usual,
 		"\xf6\xab\x0e\x18\x02\x01\x03\x03": none,
 		linuxClient[:7]:                    none,
 		"":                                 none,
@@ -126,7 +128,7 @@ func TestHello(t *testing.T) {
 }
 
 func FuzzHello(f *testing.F) {
-	f.Add(Hello{true, 4096, 1024}.Bytes())
+	f.Add(Hello{RemoteInvalidation: true, SendSize: 4096, RecvSize: 1024}.Bytes())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		h := ParseHello(data)
 		if h.SendSize < InlineUnit || h.RecvSize < InlineUnit || ParseHello(h.Bytes()) != h {

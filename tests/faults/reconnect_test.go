@@ -18,6 +18,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testhook"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -68,7 +69,7 @@ var slack = map[string]int64{heapBytes: 768 << 10, heapObjects: 500, mappings: 2
 const hangingProcedure = 2
 
 // reconnector makes a client end its own connections, by cancelling a call that
-// has a buffer open to the server.
+// has a buffer open to a server which takes no Cancel.
 type reconnector struct {
 	*scene
 	server  *rpcrdma.Server
@@ -81,6 +82,8 @@ type reconnector struct {
 
 func newReconnector(s *scene) *reconnector {
 	r := &reconnector{scene: s}
+	testhook.NoControl.Store(true)
+	s.Cleanup(func() { testhook.NoControl.Store(false) })
 	var err error
 	r.server, err = rpcrdma.Listen(s.Context(), s.plan.Listen, r, nil)
 	check(s.T, err)
@@ -94,7 +97,7 @@ func newReconnector(s *scene) *reconnector {
 	l := newLoad(s.journal, r.client, patience)
 	s.Cleanup(func() { check(s.T, errors.Join(r.client.Close(), l.stop())) })
 	r.calls = [2]*call{l.newCall(0), l.newCall(1)}
-	r.hanging = oncrpc.Call{Program: program, Version: 1, Procedure: hangingProcedure, Buffers: [][]byte{l.arena.Alloc(maxBulk)}}
+	r.hanging = oncrpc.Call{Program: program, Version: 1, Procedure: hangingProcedure, Idempotent: true, Buffers: [][]byte{l.arena.Alloc(maxBulk)}}
 	return r
 }
 

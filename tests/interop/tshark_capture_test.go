@@ -109,6 +109,41 @@ func tsharkCapture(t *testing.T) {
 		})
 		stop()
 	}
+	tsharkCheck(t, server.Close())
+	stop := tsharkRecord(t, near, filepath.Join(guest.Shared, tsharkControlCapture))
+	tsharkCauseControlMessages(t, near.Addr, far.Addr)
+	stop()
+}
+
+const tsharkControlCapture = "control.pcap"
+
+// tsharkCauseControlMessages has a connection grow, cancel its calls, shrink and go away.
+func tsharkCauseControlMessages(t *testing.T, near, far netip.Addr) {
+	const calls = 20
+	entered := make(chan struct{}, calls)
+	server, err := rpcrdma.Listen(t.Context(), far.String()+":0", oncrpc.HandlerFunc(func(ctx context.Context, _ *oncrpc.Request, _ *oncrpc.Reply) error {
+		entered <- struct{}{}
+		<-ctx.Done()
+		return ctx.Err()
+	}), nil)
+	tsharkCheck(t, err)
+	go func() { _ = server.Serve() }()
+	client, err := rpcrdma.Dial(t.Context(), server.Addr().String(), &rpcrdma.ClientConfig{CM: rdmacm.Config{Source: near, AckTimeout: time.Minute}, CancelGrace: time.Minute})
+	tsharkCheck(t, err)
+	defer client.Close()
+	small, pipeline := server.Stats().Pinned, client.Pipeline()
+	for range calls {
+		pipeline.Start(&oncrpc.Call{Program: tsharkProgram, Version: 1})
+		<-entered
+	}
+	large := server.Stats().Pinned
+	pipeline.Cancel(nil)
+	for begin := time.Now(); server.Stats().Pinned >= large; time.Sleep(20 * time.Millisecond) {
+		if time.Since(begin) > time.Minute {
+			t.Fatalf("the server went from %d to %d bytes, and has not shrunk", small, large)
+		}
+	}
+	tsharkCheck(t, server.Shutdown(t.Context()))
 }
 
 func tsharkMakeCalls(t *testing.T, server netip.Addr, config *rpcrdma.ClientConfig) {

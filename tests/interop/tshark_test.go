@@ -8,9 +8,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -56,6 +59,17 @@ func TestTsharkDecodesEachForm(t *testing.T) {
 			}
 		})
 	}
+	t.Run("control", func(t *testing.T) {
+		procedures := map[string]bool{}
+		for _, f := range tsharkDecode(t, filepath.Join(dir, tsharkControlCapture)) {
+			if f.get("rpc.program") == strconv.Itoa(0x3f565242) {
+				procedures[f.get("rpc.procedure")] = true
+			}
+		}
+		if got := slices.Sorted(maps.Keys(procedures)); !slices.Equal(got, []string{"1", "2", "3", "4"}) {
+			t.Errorf("tshark saw the control procedures %q", got)
+		}
+	})
 }
 
 // tsharkFrame holds the values of each field that a frame has.
@@ -67,7 +81,7 @@ func tsharkDecode(t *testing.T, path string) (frames []tsharkFrame) {
 	args := []string{"-n", "-r", path, "-o", "rpc.dissect_unknown_programs:TRUE", "-Y", "rpcordma || rpc || _ws.expert || _ws.malformed", "-T", "json"}
 	for field := range strings.FieldsSeq(`frame.number ip.src infiniband.ieth _ws.expert _ws.malformed data.data
 		rpcordma.xid rpcordma.version rpcordma.flow_control rpcordma.msg_type rpcordma.errcode rpcordma.reads_count rpcordma.writes_count
-		rpcordma.reply_count rpcordma.position rpcordma.rdma_handle rpcordma.rdma_length rpc.xid rpc.msgtyp rpc.state_accept`) {
+		rpcordma.reply_count rpcordma.position rpcordma.rdma_handle rpcordma.rdma_length rpc.xid rpc.program rpc.procedure rpc.msgtyp rpc.state_accept`) {
 		args = append(args, "-e", field)
 	}
 	var complaints bytes.Buffer

@@ -2,6 +2,7 @@ package explore
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,10 @@ const (
 	// prompt bounds the time from a cancellation or Close to the return: the
 	// grace for neighbours, then the wait for a drain, and some slack.
 	prompt = cancelGrace + 300*time.Millisecond
+	// longestGrace is how long a Verbena server may answer other calls, and not a cancelled one.
+	longestGrace = 10 * cancelGrace
+	// roundTrip bounds a Cancel that nothing delays but handlers on the polling goroutine.
+	roundTrip = cancelGrace / 2
 )
 
 // call is a call with what should become of it.
@@ -21,6 +26,8 @@ type call struct {
 	id            int
 	args, results message
 	takes         time.Duration // in its handler
+	heeds         bool          // its handler stops waiting when its context ends
+	job           *job          // nil for a callback
 	callback      *call         // that its handler makes
 	buffers       []buffer
 	cramped       bool // a buffer is too small for its result
@@ -50,9 +57,10 @@ func (w *world) newBuffer(c *call, size int, writable bool) []byte {
 // newCall makes a call. A plain one is idempotent, and its handler only answers.
 func (w *world) newCall(plain bool) *call {
 	c := w.encode(anyMessage(w.random, false), anyMessage(w.random, false))
-	c.Idempotent = plain || oneIn(w.random, 2)
-	if !plain && oneIn(w.random, 4) {
+	c.Idempotent = plain || !oneIn(w.random, w.unmarkedOneIn)
+	if !plain && oneIn(w.random, w.slowOneIn) {
 		c.takes = pause(w.random, pick(w.random, time.Millisecond, 30*time.Millisecond, longestHandler/3))
+		c.heeds = oneIn(w.random, 3)
 	}
 	const alwaysAChunk = 8 << 10
 	if !plain && len(c.Buffers) > 0 && len(c.results.bulk[0]) > alwaysAChunk && oneIn(w.random, 8) {
@@ -60,6 +68,10 @@ func (w *world) newCall(plain bool) *call {
 	}
 	if !plain && w.callbacks() != nil && oneIn(w.random, 8) {
 		c.callback = w.encode(message{inline: anyBytes(w.random, true)}, message{inline: anyBytes(w.random, true)})
+		if oneIn(w.random, 3) {
+			// Long enough for the server to cancel some.
+			c.callback.takes, c.callback.heeds = pause(w.random, longestHandler/2), oneIn(w.random, 2)
+		}
 	}
 	return c
 }
@@ -105,7 +117,8 @@ func (w *world) start(n int) {
 		calls[i] = w.newCall(false)
 	}
 	var timeout time.Duration
-	if w.has(cancels) && oneIn(w.random, 3) {
+	slow := slices.ContainsFunc(calls, func(c *call) bool { return c.takes > cancelGrace })
+	if w.has(cancels) && (oneIn(w.random, 3) || slow && oneIn(w.random, 2)) {
 		timeout = pause(w.random, pick(w.random, time.Millisecond, 50*time.Millisecond, time.Second))
 	}
 	w.launch(client, calls, timeout)
@@ -120,6 +133,9 @@ func (w *world) launch(client *client, calls []*call, timeout time.Duration) {
 	}
 	w.mu.Lock()
 	w.jobs = append(w.jobs, j)
+	for _, c := range calls {
+		c.job = j
+	}
 	w.mu.Unlock()
 	w.Tell("start", calls[0].id, "and", len(calls)-1, "more, with timeout", timeout)
 	w.spawn(func() {

@@ -2,6 +2,7 @@ package explore
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -51,14 +52,59 @@ func (w *world) returned(j *job, c *call) {
 	defer w.mu.Unlock()
 	givenUp := !j.givenUp.IsZero() && !time.Now().Before(j.givenUp)
 	switch late := time.Since(j.givenUp); {
-	case givenUp && late > prompt:
+	case givenUp && late > w.cancelLimit(j):
 		w.Fail("call %d came back %v after its context ended", c.id, late)
 	case c.Err == nil || givenUp || crowded || j.client.closed || w.has(failedSyscalls) || w.failCall > 0:
 	case c.cramped && errors.Is(c.Err, rpcrdma.ErrChunk):
-	case w.troubles&^harmless == 0:
+	case w.independent():
 		w.Fail("call %d failed, and nothing had gone wrong: %v", c.id, c.Err)
 	case c.Idempotent:
 		w.Fail("call %d failed, and could have been sent again: %v", c.id, c.Err)
+	}
+}
+
+// cancelLimit is how long after its context's end a call may come back.
+func (w *world) cancelLimit(j *job) time.Duration {
+	switch {
+	case w.foreign:
+		return prompt
+	case w.smooth():
+		return roundTrip
+	}
+	// The grace begins again with each reply.
+	return prompt + min(max(w.faults.lastArrival().Sub(j.givenUp), 0), longestGrace-cancelGrace)
+}
+
+// checkContext makes sure that a handler's context ends with its caller's, and no sooner.
+func (w *world) checkContext(ctx context.Context, c *call) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	j := c.job
+	if j == nil || !w.smooth() || j.client.closed {
+		return
+	}
+	ended := ctx.Err() != nil
+	switch givenUp := !j.givenUp.IsZero() && !time.Now().Before(j.givenUp); {
+	case ended && givenUp:
+		w.Tell("handler cancelled", c.id)
+	case ended:
+		w.Fail("nobody cancelled call %d, and its handler's context ended: %v", c.id, context.Cause(ctx))
+	case givenUp && time.Since(j.givenUp) > roundTrip:
+		w.Fail("call %d was cancelled %v ago, and its handler's context has not ended", c.id, time.Since(j.givenUp))
+	}
+}
+
+// checkReconnects makes sure that no cancellation has cost a connection to a Verbena server.
+func (w *world) checkReconnects() {
+	if !w.smooth() || w.has(shutdowns) {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, c := range w.dialled {
+		if n := c.Stats().Reconnects; n > 0 {
+			w.Fail("a client reconnected %d times, and nothing had gone wrong", n)
+		}
 	}
 }
 
@@ -90,7 +136,7 @@ func (w *world) checkViolations() {
 		// A key that was taken back by force may still be in the server's hands,
 		// or in a bind that a stalled send queue has not reached.
 		deadKey := v.Rule == connectx.RemoteProtection || v.Rule == connectx.BadInvalidation || v.Rule == connectx.BadBind
-		if deadKey && w.graceHasEnded() {
+		if deadKey && !w.smooth() && w.graceHasEnded() {
 			w.Tell("dead key used", v)
 		} else {
 			w.Fail("%v", v)
@@ -107,7 +153,13 @@ func (w *world) graceHasEnded() bool {
 
 // checkLeftovers looks for leaks while the device is open, since closing it frees them.
 func (w *world) checkLeftovers() {
+	w.awaitHandlers()
 	w.sleep(prompt)
+	if server := w.currentServer(); server != nil && w.handlers.Load() == 0 {
+		if s := server.Stats(); s.InFlight > 0 || s.Handlers > 0 || s.Buffered > 0 {
+			w.Fail("an idle server counts %d calls, %d handlers and %d bytes", s.InFlight, s.Handlers, s.Buffered)
+		}
+	}
 	connections := 0
 	for _, id := range w.kernel.Connections() {
 		if !id.Listening {
@@ -133,6 +185,9 @@ func (w *world) audit() {
 		if c.ends.Load() > 0 {
 			w.auditCall(c)
 		}
+	}
+	if n := w.deferred.Load(); n > 0 {
+		w.Fail("%d functions given to Defer were never called", n)
 	}
 	if pinned := w.kernel.Ledger().Pinned(); pinned != 0 {
 		w.Fail("the ledger still shows %d pinned bytes", pinned)

@@ -31,6 +31,8 @@ func TestSeeds(t *testing.T) {
 	reached := []string{
 		"call succeeded", "call failed", "dead key used", "listener lost", "event call resent", "event reconnected",
 		"event remote invalidated", "event credit stall", "event memory stall", "event reply chunk", "event error sent", syscallFailed,
+		"event cancel received", "event going away", "handler cancelled", "handlers at their limit",
+		string(shrinkMessage), string(growMessage), "fault in " + string(cancelMessage), "fault in " + string(goingAwayMessage),
 	}
 	for fault := connectx.Flush; fault <= connectx.HoldCompletion; fault++ {
 		reached = append(reached, "fault: "+fault.String())

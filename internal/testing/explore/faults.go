@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
@@ -16,18 +17,33 @@ type injector struct {
 	event      connectx.Fault
 	eventsLeft int
 	removal    connectx.Fault
-	callsLeft  int // until a system call fails; zero if none is to
+	callsLeft  int       // until a system call fails; zero if none is to
+	arrival    time.Time // of the latest message
 }
 
 type workFault struct {
 	fault connectx.Fault
 	connectx.Match
+	control bool // only a control message matches
 }
 
 func (f *injector) attach(w *world) {
 	f.callsLeft = w.failCall
 	w.kernel.OnWork(func(work connectx.Work) connectx.Fault {
-		fault := f.forWork(work)
+		kind := classify(work)
+		if kind.isControl() {
+			if w.Tell(string(kind), "on QP", work.QP); w.foreign {
+				w.Fail("a control message was sent, and the server takes none")
+			}
+		}
+		fault := f.forWork(work, kind)
+		if fault == connectx.Drop && kind == callMessage && !w.foreign {
+			// GoingAway counts calls, and so relies on RC to lose none in between.
+			return connectx.NoFault
+		}
+		if fault != connectx.NoFault && kind.isControl() {
+			w.Tell("fault in " + string(kind))
+		}
 		if fault != connectx.NoFault {
 			w.Tell("fault: "+fault.String(), work.Op, "on QP", work.QP, "flushed", work.Flushed)
 		}
@@ -58,11 +74,14 @@ func (f *injector) attach(w *world) {
 
 const syscallFailed = "fault: fail a system call"
 
-func (f *injector) forWork(work connectx.Work) connectx.Fault {
+func (f *injector) forWork(work connectx.Work, kind messageKind) connectx.Fault {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if work.Op == connectx.OpReceive && !work.Flushed {
+		f.arrival = time.Now()
+	}
 	for i, waiting := range f.work {
-		if waiting.Flushed != work.Flushed || waiting.Op != connectx.OpAny && waiting.Op != work.Op {
+		if waiting.Flushed != work.Flushed || waiting.Op != connectx.OpAny && waiting.Op != work.Op || waiting.control && !kind.isControl() {
 			continue
 		}
 		if waiting.Skip--; waiting.Skip < 0 {
@@ -73,10 +92,22 @@ func (f *injector) forWork(work connectx.Work) connectx.Fault {
 	return connectx.NoFault
 }
 
+func (f *injector) lastArrival() time.Time {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.arrival
+}
+
 func (f *injector) nextWork(fault connectx.Fault, match connectx.Match) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.work = append(f.work, &workFault{fault, match})
+	f.work = append(f.work, &workFault{fault: fault, Match: match})
+}
+
+func (f *injector) nextControl(fault connectx.Fault) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.work = append(f.work, &workFault{fault: fault, control: true})
 }
 
 func (f *injector) nextEvent(fault connectx.Fault, skip int) {

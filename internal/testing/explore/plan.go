@@ -16,7 +16,8 @@ const (
 	delays     trouble = 1 << iota // requests, completions and connection events come late
 	duplicates                     // completions come twice
 	cancels
-	closes // of clients
+	closes    // of clients
+	shutdowns // that are graceful, with a new server at once
 	restarts
 	flushes
 	losses // of messages, and of the link
@@ -26,18 +27,22 @@ const (
 
 	troubleKinds = iota
 
-	// harmless troubles may fail no call at all.
-	harmless = delays | duplicates
+	// everyday troubles are no faults.
+	everyday = duplicates | cancels | closes | shutdowns
 )
 
 // plan is what a seed fixes before anything runs. Each seed has only some kinds
 // of trouble, since a rare kind gets further when the others do not interfere.
 type plan struct {
-	seed         uint64
-	troubles     trouble
-	actions      int
-	largestBatch int
-	stepped      bool // the adapter moves only when the schedule says so
+	seed          uint64
+	troubles      trouble
+	actions       int
+	largestBatch  int
+	slowOneIn     int  // of the handlers
+	unmarkedOneIn int  // of the calls; the others are idempotent
+	stepped       bool // the adapter moves only when the schedule says so
+	timely        bool // or when time passes, so that the steps delay nothing
+	foreign       bool // the server has no control messages
 
 	host     sim.Config
 	address  string
@@ -89,7 +94,19 @@ func newPlan(seed uint64) plan {
 		}
 	}
 	if oneIn(r, 4) {
-		p.limits.MaxBuffered, p.limits.MaxPinned = pick[int64](r, 64<<10, 1<<20), pick[int64](r, 1, 256<<10)
+		p.limits.MaxBuffered, p.limits.MaxPinned = pick[int64](r, 8<<10, 64<<10, 1<<20), pick[int64](r, 1, 256<<10)
+	}
+	if oneIn(r, 4) {
+		p.limits.MaxHandlers = pick(r, 1, 2, 6)
+	}
+	// Only after a run of quick calls does a handler begin on the polling goroutine.
+	p.slowOneIn = pick(r, 4, 4, 20)
+	// With a foreign server, only a run of idempotent calls lends its buffers.
+	p.unmarkedOneIn = pick(r, 2, 2, 8)
+	p.foreign, p.timely = oneIn(r, 3), oneIn(r, 4)
+	if oneIn(r, 4) {
+		// The most can be checked when nothing goes wrong.
+		p.troubles, p.timely = p.troubles&everyday|pick(r, cancels, cancels, shutdowns), true
 	}
 	if p.has(losses) && oneIn(r, 2) {
 		p.limits.StallTimeout, p.limits.IdleTimeout = pause(r, 200*time.Millisecond), pause(r, time.Second)
@@ -99,3 +116,18 @@ func newPlan(seed uint64) plan {
 }
 
 func (p *plan) has(t trouble) bool { return p.troubles&t != 0 }
+
+// hasOnly tells whether nothing else goes wrong.
+func (p *plan) hasOnly(t trouble) bool { return p.troubles&^t == 0 && p.failCall == 0 }
+
+// smooth tells whether the server is Verbena, and every message reaches it in no time.
+func (p *plan) smooth() bool { return !p.foreign && p.hasOnly(everyday) && (p.timely || !p.stepped) }
+
+// independent tells whether a call may fail only if it was cancelled, or its client closed.
+func (p *plan) independent() bool {
+	if p.foreign {
+		return p.hasOnly(delays | everyday&^shutdowns)
+	}
+	// A delay beyond CancelGrace makes the server a silent one.
+	return p.smooth() || p.hasOnly(delays|everyday&^cancels)
+}

@@ -2,7 +2,6 @@ package explore
 
 import (
 	"bytes"
-	"context"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -59,48 +58,4 @@ func (m *message) matches(d *oncrpc.Decoder) bool {
 		same = same && bytes.Equal(d.Bulk(), item)
 	}
 	return same && d.Err() == nil && len(d.Rest()) == 0
-}
-
-// callbacks gives half of all seeds a client that takes none, whose keeper then sleeps.
-func (w *world) callbacks() oncrpc.Handler {
-	if w.seed%2 == 0 {
-		return nil
-	}
-	return oncrpc.HandlerFunc(w.serve)
-}
-
-// serve runs a call on either side.
-func (w *world) serve(ctx context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
-	id := int(request.Args.Uint32())
-	w.mu.Lock()
-	var c *call
-	if id < len(w.calls) {
-		c = w.calls[id]
-	}
-	w.mu.Unlock()
-	if c == nil {
-		w.Fail("a handler got call %d, which nobody made", id)
-		return oncrpc.ErrGarbageArgs
-	}
-	first := c.runs.Add(1) == 1
-	w.Tell("run", id)
-	// The arguments must last for as long as the handler does, also past the connection's end.
-	time.Sleep(c.takes)
-	if first && c.callback != nil {
-		ctx, cancel := context.WithTimeout(ctx, longestHandler/2)
-		defer cancel()
-		_ = request.Peer.Call(ctx, &c.callback.Call)
-		w.ended(c.callback)
-	}
-	if !c.args.matches(&request.Args) {
-		w.Fail("the handler of call %d got wrong bytes", id)
-	}
-	reply.Opaque(c.results.inline)
-	for i, item := range c.results.bulk {
-		if (id+i)%2 == 0 {
-			item = append(reply.Buffer(len(item))[:0], item...)
-		}
-		reply.Bulk(item)
-	}
-	return nil
 }

@@ -20,16 +20,22 @@ var actions = []action{
 	{40, 0, (*world).step},
 	{3, 0, (*world).rush},
 	{10, 0, (*world).passTime},
+	{1, 0, (*world).idle},
 	{6, 0, (*world).repair},
 
 	{8, delays, (*world).delayWork},
 	{2, delays, func(w *world) { w.faults.nextEvent(connectx.Hold, w.random.IntN(6)) }},
+	{2, delays, func(w *world) { w.faults.nextControl(pick(w.random, connectx.Hold, connectx.HoldCompletion)) }},
 	{8, duplicates, (*world).duplicateWork},
 	{8, cancels, (*world).cancelJob},
 	{2, closes, func(w *world) { w.closeClient(w.anyPlace()) }},
+	{3, shutdowns, (*world).replaceServer},
 	{2, restarts, func(w *world) { w.stopServer(w.currentServer(), pick(w.random, 0, pause(w.random, time.Second))) }},
 	{5, flushes, (*world).flushWork},
 	{2, flushes, (*world).breakQP},
+	{2, flushes, func(w *world) {
+		w.faults.nextControl(pick(w.random, connectx.Flush, connectx.FlushApplied, connectx.Fail))
+	}},
 	{3, losses, (*world).loseMessage},
 	{1, losses, (*world).dropLink},
 	{1, losses, func(w *world) { w.faults.nextEvent(connectx.Drop, w.random.IntN(6)) }},
@@ -83,7 +89,25 @@ func (w *world) rush() {
 }
 
 func (w *world) passTime() {
+	if w.stepped && w.timely {
+		w.kernel.Resume()
+		defer w.kernel.Pause()
+	}
 	w.sleep(pause(w.random, pick(w.random, time.Millisecond, 10*time.Millisecond, 20*time.Millisecond, 300*time.Millisecond)))
+}
+
+// idle passes enough time for a client to give back its credits. If the adapter stands
+// still for the second half, the next actions cross the Shrink.
+func (w *world) idle() {
+	if w.stepped {
+		w.kernel.Resume()
+		defer w.kernel.Pause()
+	}
+	w.sleep(pause(w.random, time.Second))
+	if w.stepped && !w.timely {
+		w.kernel.Pause()
+	}
+	w.sleep(pause(w.random, 2*time.Second))
 }
 
 // repair undoes the lasting faults, and replaces what has closed.
@@ -163,6 +187,15 @@ func (w *world) closeAll() {
 		w.Fail("%d goroutines are still in the library after Close", w.busy.Load())
 	}
 	// Handlers may outlive their server.
-	w.sleep(2 * longestHandler)
-	_ = w.arena.Close()
+	w.awaitHandlers()
+	_, _ = w.arena.Close(), w.cache.Close()
+}
+
+func (w *world) awaitHandlers() {
+	for began := time.Now(); w.handlers.Load() > 0; w.sleep(longestHandler) {
+		if time.Since(began) > patience {
+			w.Fail("%d handlers do not end", w.handlers.Load())
+			return
+		}
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testhook"
 	"github.com/verbena-rdma/verbena/internal/testing/seeds"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -27,13 +28,17 @@ type world struct {
 	random *rand.Rand // only for the goroutine that plays the schedule
 	kernel *sim.Kernel
 	arena  *frwr.Arena
+	cache  *frwr.Arena // for results that handlers own
 	faults injector
 	// busy counts goroutines that are inside the library and must come back.
 	busy atomic.Int32
+	// handlers counts those that run, and deferred the functions that replies have yet to call.
+	handlers, deferred atomic.Int32
 
 	mu      sync.Mutex
-	server  *rpcrdma.Server // nil while there is none
-	clients []*client       // with nil where there is none
+	server  *rpcrdma.Server   // nil while there is none
+	clients []*client         // with nil where there is none
+	dialled []*rpcrdma.Client // with those that have closed
 	jobs    []*job
 	calls   []*call // by identifier
 }
@@ -47,7 +52,7 @@ type client struct {
 func newWorld(p plan, story *seeds.Story) *world {
 	w := &world{
 		plan: p, Story: story, random: rand.New(rand.NewPCG(p.seed, 1)), kernel: sim.New(&p.host),
-		arena: frwr.NewArena(), clients: make([]*client, p.clients),
+		arena: frwr.NewArena(), cache: frwr.NewArena(), clients: make([]*client, p.clients),
 	}
 	w.faults.attach(w)
 	return w
@@ -55,6 +60,8 @@ func newWorld(p plan, story *seeds.Story) *world {
 
 func (w *world) play() {
 	defer sys.Use(w.kernel)()
+	testhook.NoControl.Store(w.foreign)
+	defer testhook.NoControl.Store(false)
 	if w.stepped {
 		w.kernel.Pause()
 	}
@@ -71,10 +78,13 @@ func (w *world) play() {
 		w.rest()
 	}
 	w.heal()
+	w.checkReconnects()
 	w.probe()
 	w.checkLeftovers()
 	w.closeAll()
 	w.audit()
+	// A stopped timer stays in its bubble until it is due, and would keep the world alive.
+	w.sleep(time.Hour)
 }
 
 // rest waits until no goroutine can go on, and then looks at the adapter.
@@ -128,7 +138,7 @@ func (w *world) listen() {
 	}
 	config := w.limits
 	config.Polling, config.Credits, config.InlineSize, config.Trace = uverbs.Sleep, w.serverCredits, w.serverInline, w.trace("server")
-	server, err := rpcrdma.Listen(context.Background(), address, oncrpc.HandlerFunc(w.serve), &config)
+	server, err := rpcrdma.Listen(context.Background(), address, w.newService(&config), &config)
 	if w.Tell("listen", err); err != nil {
 		return
 	}
@@ -155,10 +165,23 @@ func (w *world) stopServer(server *rpcrdma.Server, grace time.Duration) {
 		if grace > 0 {
 			ctx, cancel := context.WithTimeout(context.Background(), grace)
 			defer cancel()
-			w.Tell("shut down", server.Shutdown(ctx))
+			err := server.Shutdown(ctx)
+			if w.Tell("shut down", err); err != nil && grace == patience && w.independent() {
+				w.Fail("Shutdown failed, and nothing had gone wrong: %v", err)
+			}
 		}
 		w.Tell("server closed", server.Close())
 	})
+}
+
+// patience is more than a Shutdown needs.
+const patience = 3 * time.Minute
+
+// replaceServer starts a new server while the old one finishes its calls.
+func (w *world) replaceServer() {
+	w.stopServer(w.currentServer(), patience)
+	w.rest()
+	w.listen()
 }
 
 func (w *world) currentServer() *rpcrdma.Server {
@@ -186,6 +209,8 @@ func (w *world) dial(place int) {
 		defer w.mu.Unlock()
 		if c.Client = dialled; err != nil {
 			w.clients[place] = nil
+		} else {
+			w.dialled = append(w.dialled, dialled)
 		}
 	})
 }

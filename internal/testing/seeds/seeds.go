@@ -19,7 +19,7 @@ const replayVariable = "VERBENA_SEED"
 
 // replays bounds the runs of one seed. It fixes the schedule, but Go still chooses
 // among ready goroutines, timers and select cases.
-const replays = 200
+const replays = 1000
 
 // stuckAfter is the real time after which a seed is taken to spin, or to be stuck
 // on a lock. A bubble notices neither.

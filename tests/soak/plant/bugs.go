@@ -15,21 +15,27 @@ func (b bug) explorer() string {
 
 var bugs = []bug{
 	// A call that may have run is sent again, although nobody marked it safe.
-	{"resend-unmarked", "rpcrdma/requester.go", "case r.call.Idempotent && ", "case "},
+	{"resend-unmarked", "rpcrdma/internal/requester/requester.go", "MayResend(r.call.Idempotent, ", "MayResend(true, "},
 	// A call that was sent claims that it was not.
-	{"hide-unknown-outcome", "rpcrdma/errors.go", "if r.sends > 0 {", "if r.sends > 1 {"},
+	{"hide-unknown-outcome", "rpcrdma/internal/requester/queue.go", "if r.copies > 0 {", "if r.copies > 1 {"},
 	// A cancelled call returns while the server can reach its buffers.
-	{"return-before-revoke", "rpcrdma/cancel.go", "case r.chunked && r.chunks.lent:", "case false:"},
+	{"return-before-revoke", "rpcrdma/internal/requester/cancel.go", "case r.state == sent && !r.lends():", "case r.state == sent:"},
 	// The end of the grace period hands buffers back with their keys alive.
-	{"keep-keys-after-grace", "rpcrdma/cancel.go", "c.destroyKeys(r)", "error(nil)"},
+	{"keep-keys-after-grace", "rpcrdma/internal/requester/cancel.go", "c.destroyKeys(r)", "error(nil)"},
 	// A repeated receive completion passes for a new message.
-	{"trust-repeated-receive", "rpcrdma/recvqueue.go", "if !s.posted || s.id != id {", "if false {"},
+	{"trust-repeated-receive", "rpcrdma/internal/link/recvqueue.go", " || !s.posted || s.id != id {", " {"},
 	// A repeated completion of an invalidation frees its window twice.
 	{"free-window-twice", "frwr/post.go", "r.state == invalidating && r.requestID() == c.ID", "true"},
 	// Calls that wait for a lost connection never start a new one.
-	{"forget-to-redial", "rpcrdma/client.go", "cl.dialing, e.dialErr = false, nil", "e.dialErr = nil"},
+	{"forget-to-redial", "rpcrdma/client.go", "cl.dialing, cl.dialErr = false, nil", "cl.dialErr = nil"},
 	// A failed handshake keeps its queues.
-	{"leak-failed-handshake", "rpcrdma/serverconn.go", "errors.Join(err, c.closeLink(), ", "errors.Join(err, "},
+	{"leak-failed-handshake", "rpcrdma/serverconn.go", "errors.Join(c.link.Close(), ", "errors.Join("},
+	// The last call that a server accepted before it went away is sent again.
+	{"resend-accepted-call", "rpcrdma/internal/requester/requester.go", "int32(r.ordinal-accepted) < 0", "int32(r.ordinal-accepted) < -1"},
+	// A cancelled handler that still runs no longer counts against MaxHandlers.
+	{"uncount-cancelled", "rpcrdma/internal/responder/cancel.go", "x.enter(orphaned)", "x.enter(orphaned)\nr.config.Handlers.Release(&x.handler)"},
+	// With another server, a call that cannot be resent joins one whose cancellation ends the connection.
+	{"share-with-lender", "rpcrdma/internal/requester/lending.go", "if r.call.Idempotent || c.risks[lending] == 0 {", "if true {"},
 
 	// A resend that is told to wait moves to another slot, and its first copy is forgotten.
 	{"resend-in-another-slot", "nfs4/sequence.go", "		if !maybeRunning && !refused(q.err, statusDelay) {\n",

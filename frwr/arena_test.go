@@ -2,7 +2,9 @@ package frwr_test
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -79,5 +81,31 @@ func TestAForgottenArenaIsUnpinned(t *testing.T) {
 		if time.Now().After(deadline) {
 			t.Fatal("the arena is still registered")
 		}
+	}
+}
+
+func TestADomainClosesWhileItsArenaDoes(t *testing.T) {
+	kernel, d := simtest.Use(t, nil)
+	device := openDevice(t, d)
+	for range 2000 {
+		arena := frwr.NewArena()
+		domain, err := frwr.NewDomain(device, nil)
+		check(t, err)
+		var hold frwr.Hold
+		holder := domain.NewHolder()
+		if !holder.Hold(&hold, arena.Alloc(4096)) {
+			t.Fatal("the buffer was not registered")
+		}
+		holder.Release(&hold)
+		var closing sync.WaitGroup
+		closing.Go(func() { _ = arena.Close() })
+		for range rand.IntN(3) {
+			runtime.Gosched()
+		}
+		check(t, domain.Close())
+		closing.Wait()
+	}
+	if u := kernel.Usage(); u.PDs != 0 || u.MRs != 0 {
+		t.Errorf("%v is left", u)
 	}
 }

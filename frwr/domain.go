@@ -45,6 +45,8 @@ type Domain struct {
 	pageSize int
 	access   uverbs.Access
 	standing map[*registration]struct{} // guarded by catalog.mu
+	retiring int                        // those that have left standing, and are being closed; guarded by catalog.mu
+	retired  sync.Cond                  // on catalog.mu
 	kept     atomic.Int64               // the charges of standing
 	pinned   atomic.Int64               // the charges of every registration that has not ended
 	freed    atomic.Bool                // the protection domain is gone
@@ -63,7 +65,8 @@ func NewDomain(device *uverbs.Device, config *DomainConfig) (*Domain, error) {
 	}
 	kernel := sys.Current()
 	d := &Domain{
-		id: lastDomain.Add(1), pd: pd, budget: budgetOf(kernel), pageSize: kernel.PageSize(),
+		retired: sync.Cond{L: &catalog.mu},
+		id:      lastDomain.Add(1), pd: pd, budget: budgetOf(kernel), pageSize: kernel.PageSize(),
 		access: uverbs.LocalWrite, standing: map[*registration]struct{}{},
 	}
 	if config != nil {
@@ -206,6 +209,7 @@ func (d *Domain) Close() error {
 	d.retireAll()
 	d.mu.Unlock()
 	d.budget.leave(d)
+	d.awaitRetired()
 	err := d.pd.Close()
 	// If the device was closed first, registrations have ended without their owners.
 	if err == nil || errors.Is(err, uverbs.ErrClosed) {

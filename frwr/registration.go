@@ -79,10 +79,26 @@ func (r *registration) retire() {
 		r.slab.registrations.set(r.domain.id, nil)
 		r.slab.newest.CompareAndSwap(r, nil)
 		r.domain.kept.Add(-r.charge)
+		r.domain.retiring++
 	}
 	catalog.mu.Unlock()
-	if listed {
-		r.release()
+	if !listed {
+		return
+	}
+	r.release()
+	catalog.mu.Lock()
+	defer catalog.mu.Unlock()
+	r.domain.retiring--
+	r.domain.retired.Broadcast()
+}
+
+// awaitRetired waits for registrations that other goroutines have taken off the list,
+// and not yet closed.
+func (d *Domain) awaitRetired() {
+	catalog.mu.Lock()
+	defer catalog.mu.Unlock()
+	for d.retiring > 0 {
+		d.retired.Wait()
 	}
 }
 

@@ -19,6 +19,8 @@ type injector struct {
 	removal    connectx.Fault
 	callsLeft  int       // until a system call fails; zero if none is to
 	arrival    time.Time // of the latest message
+
+	heldCompletion bool
 }
 
 type workFault struct {
@@ -86,10 +88,19 @@ func (f *injector) forWork(work connectx.Work, kind messageKind) connectx.Fault 
 		}
 		if waiting.Skip--; waiting.Skip < 0 {
 			f.work = slices.Delete(f.work, i, i+1)
+			f.heldCompletion = f.heldCompletion || waiting.fault == connectx.HoldCompletion
 			return waiting.fault
 		}
 	}
 	return connectx.NoFault
+}
+
+// independent narrows the plan's answer. A device that withholds completions past the
+// end of a connection can hide GoingAway, and a reply.
+func (w *world) independent() bool {
+	w.faults.mu.Lock()
+	defer w.faults.mu.Unlock()
+	return w.plan.independent() && (!w.faults.heldCompletion || !w.has(shutdowns))
 }
 
 func (f *injector) lastArrival() time.Time {

@@ -75,7 +75,7 @@ func TestAControlMessageAvoidsTheXIDOfALongCall(t *testing.T) {
 	other := start(ctx, client, uploadCall(procGated, 0))
 	receive(t, p.entered)
 	cancel()
-	receive(t, other)
+	wantError(t, receive(t, other), context.Canceled)
 	select {
 	case err := <-long:
 		t.Fatalf("the long call ended with %v while its handler runs", err)

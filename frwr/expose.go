@@ -41,7 +41,7 @@ func (p *Pool) Expose(regions []*Region, buffers ...Buffer) ([]*Region, error) {
 			continue
 		}
 		r.state, r.bind.NewKey, r.bind.Access = binding, nextKey(r.windowKey), buffers[i].Access
-		p.staged.push(&r.staged, r)
+		p.staged.push(r)
 	}
 	return regions, nil
 }
@@ -144,4 +144,10 @@ func (p *Pool) Withdraw() {
 		p.inLine = false
 		p.domain.budget.withdraw(&p.claim)
 	}
+}
+
+// InArena is the function of that name, and quicker for memory beside the last exposed.
+func (p *Pool) InArena(buffer []byte) bool {
+	r := p.holder.latest
+	return r != nil && r.slab.contains(buffer) && !r.retired.Load() || InArena(buffer)
 }

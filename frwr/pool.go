@@ -49,7 +49,7 @@ type Pool struct {
 	// any, a completion may tell of the peer's end of a key that the pool no longer has.
 	destroyed destroyedWindows
 
-	staged   list[Region]
+	staged   stagedRegions
 	batch    int // more requests than the send queue holds
 	requests []uverbs.SendWR
 }
@@ -134,13 +134,13 @@ func (p *Pool) Revoke(r *Region) (revoked bool, err error) {
 	case bound:
 		if p.err == nil {
 			r.state = revoking
-			p.staged.push(&r.staged, r)
+			p.staged.push(r)
 		}
 		return false, p.err
 	case revoking, invalidating:
 		return false, p.err
 	case binding:
-		r.staged.unlink()
+		p.staged.remove(r)
 	}
 	if err := p.recycle(r); err != nil {
 		return false, err
@@ -160,7 +160,7 @@ func (p *Pool) Destroy(r *Region) error {
 		_, err := p.Revoke(r)
 		return err
 	}
-	r.staged.unlink()
+	p.staged.remove(r)
 	if p.destroyed.add(r.windowKey); p.destroyed.count() > maxDestroyed {
 		_ = p.fail(fmt.Errorf("%d keys were destroyed under the peer; connect again", p.destroyed.count()))
 		_ = p.qp.Fail() // if it cannot be failed, it is gone
@@ -201,7 +201,7 @@ func (p *Pool) Close() error {
 	_ = p.qp.Fail()
 	errs := []error{p.destroyed.close()}
 	for _, r := range p.regions {
-		r.staged.unlink()
+		p.staged.remove(r)
 		exposed := r.mr != nil
 		if errs = append(errs, p.destroy(r)); exposed {
 			errs = append(errs, r.lost)

@@ -44,8 +44,9 @@ func (p *Pool) Post(sends []uverbs.SendWR) (int, error) {
 func (p *Pool) post(staged int, sends []uverbs.SendWR) (int, error) {
 	p.requests = slices.Grow(p.requests[:0], staged)[:staged]
 	clear(p.requests)
-	for i, at := 0, p.staged.head; i < staged; i, at = i+1, at.next {
-		r, request := at.item, &p.requests[i]
+	regions := p.staged.oldest(staged)
+	for i, r := range regions {
+		request := &p.requests[i]
 		request.ID, request.RKey = r.requestID(), r.windowKey
 		if r.state == binding {
 			request.Op, request.Bind = uverbs.OpBind, &r.bind
@@ -58,14 +59,14 @@ func (p *Pool) post(staged int, sends []uverbs.SendWR) (int, error) {
 
 	// A key changes only when its bind is published: the next bind must name
 	// the key that the device has.
-	for range min(published, staged) {
-		r := p.staged.first()
-		if r.staged.unlink(); r.state == binding {
+	for _, r := range regions[:min(published, staged)] {
+		if r.state == binding {
 			r.state, r.windowKey = bound, r.bind.NewKey
 		} else {
 			r.state = invalidating
 		}
 	}
+	p.staged.drop(min(published, staged))
 	return max(0, published-staged), err
 }
 

@@ -44,7 +44,7 @@ type Region struct {
 	windowKey uint32  // the key that the device has, or will have when it gets there
 	sameHash  *Region // in the pool's table of windows
 	nextIdle  *Region
-	staged    link[Region]
+	stagedAt  int // its place among the staged, from 1
 
 	hold    Hold       // of arena memory
 	mr      *uverbs.MR // of any other

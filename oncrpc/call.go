@@ -1,7 +1,6 @@
 package oncrpc
 
 import (
-	"encoding/binary"
 	"fmt"
 	"slices"
 )
@@ -75,7 +74,10 @@ func (c *Call) MaxReplyLen() int {
 
 // AppendHeader appends the RPC header, which Args follows. It is for transports.
 func (c *Call) AppendHeader(dst []byte, xid uint32) []byte {
-	dst = slices.Grow(dst, plainCallHeader)[:len(dst)+plainCallHeader]
+	if cap(dst)-len(dst) < plainCallHeader {
+		return c.AppendHeader(slices.Grow(dst, plainCallHeader), xid)
+	}
+	dst = dst[:len(dst)+plainCallHeader]
 	b := (*[plainCallHeader]byte)(dst[len(dst)-plainCallHeader:])
 	putWords(b[:], xid, directionCall)
 	putWords(b[2*unit:], rpcVersion, c.Program)
@@ -92,12 +94,18 @@ func (c *Call) AppendHeader(dst []byte, xid uint32) []byte {
 // the bytes that the server wrote directly into each of Buffers, if any. It is
 // for transports.
 func (c *Call) SetReply(message []byte, placed []int) {
-	results, err := parseReply(message)
+	results, err := message[min(plainReplyHeader, len(message)):], error(nil)
+	if !isPlainSuccess(message) {
+		results, err = parseReply(message)
+	}
 	if err != nil {
 		c.SetError(err)
 		return
 	}
-	c.results = append(c.results[:0], results...)
+	c.results = c.results[:0]
+	if len(results) > 0 {
+		c.results = append(c.results, results...)
+	}
 	c.Results.rest, c.Results.err, c.Err = c.results, nil, nil
 	if len(c.Buffers) > 0 || c.Results.buffers != nil {
 		c.placed = append(c.placed[:0], placed...)
@@ -110,12 +118,12 @@ func (c *Call) SetError(err error) {
 	c.Results, c.Err = Decoder{}, err
 }
 
+// isPlainSuccess knows nearly every reply: a success with AUTH_NONE is four zero words.
+func isPlainSuccess(message []byte) bool {
+	return len(message) >= plainReplyHeader && [4 * unit]byte(message[2*unit:]) == [4 * unit]byte{}
+}
+
 func parseReply(message []byte) (results []byte, err error) {
-	// Nearly every reply is a success with AUTH_NONE, which is four zero words.
-	if len(message) >= plainReplyHeader &&
-		binary.BigEndian.Uint64(message[2*unit:])|binary.BigEndian.Uint64(message[4*unit:]) == 0 {
-		return message[plainReplyHeader:], nil
-	}
 	d := Decoder{rest: message}
 	d.take(2 * unit)
 	switch status := d.Uint32(); status {

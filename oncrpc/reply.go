@@ -80,6 +80,18 @@ func (r *Reply) fail(err error) {
 // AppendHeader appends the RPC header for the outcome of [Serve], which the
 // results follow. It is for transports.
 func (r *Reply) AppendHeader(dst []byte, xid uint32) []byte {
+	if r.err != nil || r.Verifier.Flavor != FlavorNone || len(r.Verifier.Body) > 0 || cap(dst)-len(dst) < plainReplyHeader {
+		return r.appendAnyHeader(dst, xid)
+	}
+	// A success with AUTH_NONE ends in four zero words.
+	dst = dst[:len(dst)+plainReplyHeader]
+	b := (*[plainReplyHeader]byte)(dst[len(dst)-plainReplyHeader:])
+	putWords(b[:], xid, directionReply)
+	clear(b[2*unit:])
+	return dst
+}
+
+func (r *Reply) appendAnyHeader(dst []byte, xid uint32) []byte {
 	dst = appendWords(dst, xid, directionReply)
 	if r.err == nil {
 		return r.appendAccepted(dst, acceptSuccess)

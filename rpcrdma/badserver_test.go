@@ -100,7 +100,7 @@ func TestJunkIsDroppedAndUsesUpNothing(t *testing.T) {
 		callbacks := newProgram(t)
 		client, server := listen(t, d).connect(rpcrdma.ClientConfig{Callbacks: callbacks})
 		// Every receive buffer gets to hold a callback, for a short message to uncover.
-		callback := append(wire.AppendPlain(nil, 7, 1), rpcCall(7, procNull, nil)...)
+		callback := append(plainHeader(7, 1), rpcCall(7, procNull, nil)...)
 		const laps = 40
 		for range laps {
 			server.send(callback)
@@ -113,7 +113,7 @@ func TestJunkIsDroppedAndUsesUpNothing(t *testing.T) {
 			replyTo(message{Header: wire.Header{XID: m.XID + 1}}, math.MaxUint32),
 			append(words(nil, m.XID, 2, 8, 0, 0, 0, 0), rpcReply(m.XID)...),
 			append(words(nil, m.XID, 1, 8, 0, 5, 0, 0), rpcReply(m.XID)...),
-			append(wire.AppendPlain(nil, m.XID, 8), rpcReply(m.XID+1)...),
+			append(plainHeader(m.XID, 8), rpcReply(m.XID+1)...),
 			words(nil, m.XID, 1, 8, 4, 3),
 			words(nil, m.XID, 1, 8, 3, 0, 0, 0),
 		}
@@ -139,7 +139,7 @@ func TestACallbackIsNotTakenForAReply(t *testing.T) {
 		call := nullCall()
 		ended := start(server.ctx, client, call)
 		m := server.receive()
-		server.send(append(wire.AppendPlain(nil, m.XID, 1), rpcCall(m.XID, procNull, nil)...))
+		server.send(append(plainHeader(m.XID, 1), rpcCall(m.XID, procNull, nil)...))
 		server.send(replyTo(m, 1, 42))
 		check(t, receive(t, ended))
 		equal(t, "the result", call.Results.Uint32(), 42)

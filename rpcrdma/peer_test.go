@@ -206,7 +206,7 @@ func rpcReply(xid uint32, results ...uint32) []byte {
 
 // replyTo builds an inline reply with no chunks.
 func replyTo(call message, grant uint32, results ...uint32) []byte {
-	return append(wire.AppendPlain(nil, call.XID, grant), rpcReply(call.XID, results...)...)
+	return append(plainHeader(call.XID, grant), rpcReply(call.XID, results...)...)
 }
 
 // replyPlacing builds the reply to a call with one Write chunk, which got n bytes.
@@ -250,4 +250,8 @@ func (p *peer) exchange(h wire.Header, payload []byte) message {
 		p.t.Fatal("the answer grants no credit")
 	}
 	return m
+}
+
+func plainHeader(xid, credits uint32) []byte {
+	return wire.BeginPlain(make([]byte, 0, wire.MinLen), xid, credits)
 }

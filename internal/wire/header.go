@@ -141,10 +141,13 @@ func (h *Header) Len() int {
 	return n
 }
 
-// appendOneWrite is Append for the lists that [isOneWrite] knows.
-func (h *Header) appendOneWrite(dst []byte) []byte {
+// Append appends h. It spells out the lists that [isOneWrite] knows.
+func (h *Header) Append(dst []byte) []byte {
 	const size = FixedLen + oneWriteLen
-	dst = slices.Grow(dst, size)[:len(dst)+size]
+	if len(h.Writes) != 1 || len(h.Writes[0]) != 1 || len(h.Reads) > 0 || h.HasReply || h.Type == Error || cap(dst)-len(dst) < size {
+		return h.appendAny(dst)
+	}
+	dst = dst[:len(dst)+size]
 	b, s := (*[size]byte)(dst[len(dst)-size:]), &h.Writes[0][0]
 	putPair(b[:], h.XID, h.Version)
 	putPair(b[2*word:], h.Credits, uint32(h.Type))
@@ -182,22 +185,16 @@ const (
 	present = 1
 )
 
-// AppendPlain appends the header of a Message that has no chunks.
-func AppendPlain(dst []byte, xid, credits uint32) []byte {
-	dst = slices.Grow(dst, MinLen)[:len(dst)+MinLen]
-	b := (*[MinLen]byte)(dst[len(dst)-MinLen:])
+// BeginPlain begins a Message that has no chunks in space, which has room for a header.
+func BeginPlain(space []byte, xid, credits uint32) []byte {
+	b := (*[MinLen]byte)(space[:MinLen])
 	putPair(b[:], xid, Version)
 	putPair(b[2*word:], credits, uint32(Message))
-	putPair(b[FixedLen:], absent, absent)
-	binary.BigEndian.PutUint32(b[FixedLen+2*word:], absent)
-	return dst
+	*(*[noChunksLen]byte)(b[FixedLen:]) = [noChunksLen]byte{}
+	return space[:MinLen]
 }
 
-// Append appends h.
-func (h *Header) Append(dst []byte) []byte {
-	if len(h.Writes) == 1 && len(h.Writes[0]) == 1 && len(h.Reads) == 0 && !h.HasReply && h.Type != Error {
-		return h.appendOneWrite(dst)
-	}
+func (h *Header) appendAny(dst []byte) []byte {
 	dst = appendPair(appendPair(dst, h.XID, h.Version), h.Credits, uint32(h.Type))
 	if h.Type == Error {
 		if dst = binary.BigEndian.AppendUint32(dst, uint32(h.Code)); h.Code == ErrVers {

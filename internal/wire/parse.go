@@ -15,15 +15,16 @@ func (h *Header) Parse(message []byte) (payload []byte, err error) {
 	case h.Version != Version || h.Type > NoMessage:
 	case len(lists) >= noChunksLen && areAbsent((*[noChunksLen]byte)(lists)):
 		return message[MinLen:], nil
-	case len(lists) >= oneWriteLen && isOneWrite((*[oneWriteLen]byte)(lists)):
-		chunk := h.AddWrite()
-		*chunk = append(*chunk, segmentAt(lists[3*word:oneWriteLen]))
+	case len(lists) >= oneWriteLen && isOneWrite((*[oneWriteLen]byte)(lists)) && cap(h.Writes) > 0 && cap(h.Writes[:1][0]) > 0:
+		h.Writes = h.Writes[:1]
+		h.Writes[0] = h.Writes[0][:1]
+		h.Writes[0][0] = segmentAt(lists[3*word : oneWriteLen])
 		return lists[oneWriteLen:], nil
 	}
 	return h.parseRest(message)
 }
 
-// parseRest takes all but the two commonest forms.
+// parseRest takes all but the two commonest forms, and those too if h has no room for them yet.
 func (h *Header) parseRest(message []byte) (payload []byte, err error) {
 	p := parser{rest: message[FixedLen:], segments: MaxSegments}
 	switch {

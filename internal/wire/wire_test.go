@@ -32,7 +32,7 @@ func TestTheLayoutIsThatOfRFC8166(t *testing.T) {
 	if got := h.Append(nil); !bytes.Equal(got, everyList) {
 		t.Fatalf("got %x", got)
 	}
-	if got := AppendPlain(nil, 9, 32); !bytes.Equal(got, words(9, 1, 32, 0, 0, 0, 0)) {
+	if got := BeginPlain(make([]byte, 0, MinLen), 9, 32); !bytes.Equal(got, words(9, 1, 32, 0, 0, 0, 0)) {
 		t.Fatalf("got %x", got)
 	}
 }
@@ -51,7 +51,7 @@ func TestAnyHeaderComesBackAndEveryCutOfItFails(t *testing.T) {
 		if h.HasReply {
 			h.Reply = chunk.Draw(t, "reply")
 		}
-		message := h.Append(nil)
+		message := h.Append(make([]byte, 0, rapid.SampledFrom([]int{0, 1024}).Draw(t, "room")))
 		for n := range message {
 			if _, err := parsed.Parse(message[:n]); err == nil {
 				t.Fatalf("the first %d of %d bytes parsed", n, len(message))
@@ -91,13 +91,17 @@ func TestBadHeadersGiveTheirOwnErrors(t *testing.T) {
 
 func FuzzHeader(f *testing.F) {
 	f.Add(everyList)
+	f.Add(words(1, 1, 1, 0, 0, 1, 1, 0xb1, 6, 1, 0x2000, 0, 0))
 	f.Add(words(1, 1, 1, 4, 1, 1, 1))
-	f.Add(AppendPlain(nil, 1, 1))
+	f.Add(BeginPlain(make([]byte, 0, MinLen), 1, 1))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		var h Header
-		payload, err := h.Parse(message)
-		if err == nil && !bytes.Equal(append(h.Append(nil), payload...), message) {
-			t.Fatalf("%x parsed as %+v, which is other bytes", message, h)
+		// The short cuts are taken only once there is room.
+		for _, room := range []int{0, len(message)} {
+			payload, err := h.Parse(message)
+			if err == nil && !bytes.Equal(append(h.Append(make([]byte, 0, room)), payload...), message) {
+				t.Fatalf("%x parsed as %+v, which is other bytes", message, h)
+			}
 		}
 		if segments := len(h.Reads) + len(h.Reply); segments > len(message)/SegmentLen+2 {
 			t.Fatalf("%d bytes made %d segments", len(message), segments)

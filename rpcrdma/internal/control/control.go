@@ -168,7 +168,7 @@ func (c *Channel) appendNext(dst []byte) []byte {
 			reply.Uint32(c.grant())
 		}
 		c.owed = None
-		return reply.AppendTo(reply.AppendHeader(wire.AppendPlain(dst, c.owedXID, 1), c.owedXID))
+		return reply.AppendTo(reply.AppendHeader(wire.BeginPlain(dst, c.owedXID, 1), c.owedXID))
 	}
 	call, xid := oncrpc.Call{Program: Program, Version: version}, c.newXID()
 	switch {
@@ -189,5 +189,5 @@ func (c *Channel) appendNext(dst []byte) []byte {
 	default:
 		call.Procedure, c.sent, c.sentXID, c.shrinkDue = uint32(Shrink), Shrink, xid, false
 	}
-	return call.Args.AppendTo(call.AppendHeader(wire.AppendPlain(dst, xid, 1), xid))
+	return call.Args.AppendTo(call.AppendHeader(wire.BeginPlain(dst, xid, 1), xid))
 }

@@ -67,17 +67,21 @@ func (q *sendQueue) RingSpace(n int) []byte {
 }
 
 // add appends a request to the batch, for the caller to complete.
-func (q *sendQueue) add(op uverbs.Opcode, signal bool) *uverbs.SendWR {
+func (q *sendQueue) add(op uverbs.Opcode) *uverbs.SendWR {
 	request := &q.batch[q.length]
 	q.length++
 	q.added++
 	request.ID = uint64(q.added)<<ringPositionBits | uint64(q.head&ringPositionMask)
 	request.Op, request.Flags = op, 0
+	return request
+}
+
+// signalIfDue follows each add.
+func (q *sendQueue) signalIfDue(wanted bool) {
 	q.quiet++
-	if signal || q.quiet >= signalEvery || q.head-q.signaledHead >= uint32(len(q.ring)/4) {
+	if wanted || q.quiet >= signalEvery || q.head-q.signaledHead >= uint32(len(q.ring))/4 {
 		q.signalLast()
 	}
-	return request
 }
 
 func (q *sendQueue) signalLast() {
@@ -93,8 +97,9 @@ func (q *sendQueue) SignalSoon() { q.signalDue = true }
 func (q *sendQueue) AddMemory(op uverbs.Opcode, memory uverbs.SGE, signal bool) *uverbs.SendWR {
 	sges := q.sges[q.length:][:1]
 	sges[0] = memory
-	request := q.add(op, signal)
+	request := q.add(op)
 	request.SGEs, request.Inline = sges, nil
+	q.signalIfDue(signal)
 	return request
 }
 
@@ -105,8 +110,9 @@ func (q *sendQueue) AddRing(op uverbs.Opcode, filled []byte, signal bool) *uverb
 	if op == uverbs.OpRead || len(filled) > q.maxInline {
 		return q.AddMemory(op, uverbs.SGE{Addr: q.ringSGE.Addr + uint64(at), Len: uint32(len(filled)), LKey: q.ringSGE.LKey}, signal)
 	}
-	request := q.add(op, signal)
+	request := q.add(op)
 	request.SGEs, request.Inline = nil, filled
+	q.signalIfDue(signal)
 	return request
 }
 

@@ -65,13 +65,13 @@ func (c *Requester) cancel(r *request, cause error) {
 	case r.state == sent && !r.lends():
 		c.abandon(r, cause)
 	case r.state == sent:
-		r.cancelled, r.cancelTick = cause, c.grace.tick
+		r.chunks.cancelled, r.chunks.cancelTick = cause, c.grace.tick
 		c.enter(r, cancelling)
 	case r.state == declined:
 		c.queue.setError(r, cause)
 		fallthrough
 	case r.state == answered:
-		r.cancelled, r.cancelTick = cause, c.grace.tick
+		r.chunks.cancelled, r.chunks.cancelTick = cause, c.grace.tick
 		c.enter(r, reclaiming)
 	}
 	// No caller pumps a connection that has retired.
@@ -81,7 +81,6 @@ func (c *Requester) cancel(r *request, cause error) {
 // abandon hands the call back, and leaves the request to wait for its reply.
 func (c *Requester) abandon(r *request, cause error) {
 	c.queue.fail(r, cause)
-	r.cancelled = nil
 	c.dropRisk(r)
 	c.enter(r, abandoned)
 }
@@ -91,9 +90,9 @@ func (c *Requester) takeCancelledAnswer(r *request) {
 	switch err := r.call.Err; {
 	case err == error(control.CancelledUnrun) && c.peerCancels:
 		r.copies--
-		c.queue.setError(r, r.cancelled)
+		c.queue.setError(r, r.chunks.cancelled)
 	case err == error(control.CancelledRunning) && c.peerCancels:
-		c.queue.setError(r, r.cancelled)
+		c.queue.setError(r, r.chunks.cancelled)
 	}
 	c.enter(r, reclaiming)
 }
@@ -170,15 +169,18 @@ func (c *Requester) reclaimOverdue() (found bool) {
 	g, requests := &c.grace, c.table.all()
 	allowed := c.allowedSilence(requests)
 	for _, r := range requests {
-		waited := g.tick - r.cancelTick
+		if r.state != cancelling && r.state != reclaiming {
+			continue
+		}
+		waited := g.tick - r.chunks.cancelTick
 		unheard := min(waited, g.silent) >= allowed
-		if r.state != cancelling && r.state != reclaiming || !unheard && waited < ticksPerGrace*maxGraces {
+		if !unheard && waited < ticksPerGrace*maxGraces {
 			continue
 		}
 		if !r.lends() {
 			// Only our own memory is open. Destroying a key under its late invalidation
 			// would break the connection.
-			c.queue.fail(r, r.cancelled)
+			c.queue.fail(r, r.chunks.cancelled)
 			c.dropRisk(r)
 			c.enter(r, answered)
 			continue
@@ -192,7 +194,7 @@ func (c *Requester) reclaimOverdue() (found bool) {
 		if r.state == reclaiming {
 			c.keysDead(r)
 		} else {
-			c.abandon(r, r.cancelled)
+			c.abandon(r, r.chunks.cancelled)
 		}
 	}
 	return found

@@ -37,8 +37,13 @@ type chunks struct {
 	reads, writes []offer
 	hasReply      bool
 	lent          bool  // some of it is the caller's own memory
+	ours          bool  // some of it is scratch memory
 	keys          int   // those not dead yet
 	lost          error // why a result did not reach the caller's buffer
+
+	// Only a call with chunks outlasts its cancellation with its caller waiting.
+	cancelled  error // the cause
+	cancelTick int   // of the grace timer
 
 	placed    []int // bytes that the server put in each of writes
 	longReply int   // and in the reply
@@ -56,8 +61,8 @@ func (k *chunks) free(scratch *frwr.Arena) {
 		o := &k.offers[i]
 		o.memory, o.original, o.region, o.scratch, o.segment = nil, nil, nil, false, wire.Segment{}
 	}
-	k.offers, k.lost = k.offers[:0], nil
-	k.lent, k.keys, k.placed, k.longReply = false, 0, k.placed[:0], 0
+	k.offers, k.lost, k.cancelled = k.offers[:0], nil, nil
+	k.lent, k.ours, k.keys, k.placed, k.longReply = false, false, 0, k.placed[:0], 0
 }
 
 // checkReply holds the lists of a reply against what was offered.
@@ -93,6 +98,8 @@ func (k *chunks) received() (n int) {
 	}
 	return n + k.longReply
 }
+
+func (k *chunks) needsCollecting() bool { return k.ours || k.lost != nil }
 
 // collect reads what the server wrote into the client's own buffers. It runs
 // only when their keys are dead (RFC 8166, section 4.4.1).

@@ -57,9 +57,7 @@ func (c *Requester) grow() {
 func (c *Requester) Granted(n uint32) { c.credits.granted(n) }
 
 // allow tells whether one more call may join those in flight.
-func (c *credits) allow(inFlight int) bool {
-	return inFlight < c.window && (inFlight < c.receives || c.addReceives())
-}
+func (c *credits) allow(inFlight int) bool { return inFlight < min(c.window, c.receives) }
 
 func (c *credits) addReceives() bool {
 	more := min(c.receives, c.most-c.receives)

@@ -36,9 +36,8 @@ type form struct {
 	long bool
 }
 
-func (c *Requester) chooseForm(r *request) (f form, err error) {
+func (c *Requester) chooseForm(r *request, size int, replyInline bool) (f form, err error) {
 	call := r.call
-	size := call.HeaderLen() + call.Args.Len()
 	replySize := call.MaxReplyLen()
 	for _, buffer := range call.Buffers {
 		replySize += len(buffer)
@@ -53,7 +52,7 @@ func (c *Requester) chooseForm(r *request) (f form, err error) {
 		return f, fmt.Errorf("%w: the call has %d buffers, and %d is the most", oncrpc.ErrTooLarge, len(call.Buffers), maxBuffers)
 	}
 	header := wire.MinLen
-	if !c.replyFitsInline(call) {
+	if !replyInline {
 		f.writeChunks = len(call.Buffers) > 0
 		header += len(call.Buffers) * wire.WriteLen
 		f.replyChunk = header+call.MaxReplyLen() > c.link.RecvLimit()
@@ -86,15 +85,7 @@ func (c *Requester) chooseForm(r *request) (f form, err error) {
 // bounces tells whether a copy of a buffer is opened to the server in its place.
 func (c *Requester) bounces(r *request, buffer []byte) bool {
 	return !c.peerCancels && c.copiesToCancel(r) ||
-		len(buffer) <= maxBounce && c.pool.Strategy() == frwr.Windows && !frwr.InArena(buffer)
-}
-
-func (c *Requester) marshal(r *request, space []byte) ([]byte, error) {
-	call := r.call
-	if wire.MinLen+call.HeaderLen()+call.Args.Len() > c.link.SendLimit() || !c.replyFitsInline(call) {
-		return c.marshalChunks(r, space)
-	}
-	return call.Args.AppendTo(call.AppendHeader(wire.AppendPlain(space, r.xid, c.credits.asking()), r.xid)), nil
+		len(buffer) <= maxBounce && c.pool.Strategy() == frwr.Windows && !c.pool.InArena(buffer)
 }
 
 func (c *Requester) replyFitsInline(call *oncrpc.Call) bool {
@@ -106,9 +97,9 @@ func (c *Requester) replyFitsInline(call *oncrpc.Call) bool {
 }
 
 // marshalChunks opens a call's buffers to the server, and builds its message.
-func (c *Requester) marshalChunks(r *request, space []byte) ([]byte, error) {
+func (c *Requester) marshalChunks(r *request, space []byte, size int, replyInline bool) ([]byte, error) {
 	call := r.call
-	f, err := c.chooseForm(r)
+	f, err := c.chooseForm(r, size, replyInline)
 	if err != nil {
 		return nil, err
 	}
@@ -127,14 +118,18 @@ func (c *Requester) marshalChunks(r *request, space []byte) ([]byte, error) {
 	h.ClearChunks()
 	h.XID, h.Version, h.Credits, h.Type = r.xid, wire.Version, c.credits.asking(), wire.Message
 	for i := range k.writes {
-		offer, chunk := &k.writes[i], h.AddWrite()
-		*chunk = append(*chunk, offer.segment)
+		// Field by field, as it was just written: a wider load would stall.
+		offer, s := &k.writes[i], queue.Extend((*[]wire.Segment)(h.AddWrite()))
+		s.Key, s.Len, s.Offset = offer.segment.Key, uint32(len(offer.memory)), offer.segment.Offset
 		c.events.Note(trace.WriteChunk, r.xid, 0, len(offer.memory), nil)
 	}
 	h.HasReply = f.replyChunk
 	if h.HasReply {
 		h.Reply = append(h.Reply, k.reply().segment)
 		c.events.Note(trace.ReplyChunk, r.xid, 0, len(k.reply().memory), nil)
+	}
+	if len(k.reads) == 0 {
+		return call.Args.AppendTo(call.AppendHeader(h.Append(space), r.xid)), nil
 	}
 	for i := range k.reads {
 		c.events.AddSent(len(k.reads[i].memory))
@@ -179,6 +174,7 @@ func (c *Requester) plan(r *request, f form) {
 }
 
 func (c *Requester) offerScratch(k *chunks, n int, access uverbs.Access) *offer {
+	k.ours = true
 	o := queue.Extend(&k.offers)
 	o.memory, o.scratch, o.access = c.scratch.Alloc(n), true, access
 	return o

@@ -71,7 +71,7 @@ func (q *Queue) Submit(call *oncrpc.Call, owner *Owner) {
 	if r == nil {
 		r = new(request)
 	}
-	r.call, r.owner, r.ownerIndex, r.xid = call, owner, len(owner.requests), q.NewXID()
+	r.call, r.owner, r.ownerIndex, r.xid = call, owner, int32(len(owner.requests)), q.NewXID()
 	r.resent, r.copies, r.losses, call.Resent = false, 0, 0, false
 	owner.requests = append(owner.requests, r)
 	r.enter(queued, &q.census, &q.census)
@@ -88,7 +88,7 @@ func (q *Queue) Submit(call *oncrpc.Call, owner *Owner) {
 
 // first returns the next call to send. Len must not be zero.
 func (q *Queue) first() *request {
-	for q.waiting.First().state == withdrawn {
+	for q.census[withdrawn] > 0 && q.waiting.First().state == withdrawn {
 		q.recycle(q.waiting.Pop(), &q.census)
 	}
 	return q.waiting.First()

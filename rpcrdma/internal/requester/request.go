@@ -56,7 +56,7 @@ func (c *census) live() int     { return int(c[sent] + c[answered] + c[declined]
 func (c *census) awaiting() int { return int(c[cancelling] + c[reclaiming]) }
 
 // request is the transport's side of a call. It may outlive the call: one that is
-// abandoned keeps its credit and its scratch buffers until the reply.
+// abandoned keeps its credit and its scratch buffers until the reply. It fills one cache line.
 type request struct {
 	state   state
 	risk    risk
@@ -67,17 +67,14 @@ type request struct {
 	losses int32 // of connections that this side did not end itself
 	xid    uint32
 	// ordinal counts the calls that its connection sent before it.
-	ordinal uint32
+	ordinal    uint32
+	ownerIndex int32
 
-	call       *oncrpc.Call // nil once handed back
-	owner      *Owner
-	ownerIndex int
-	on         *Requester // nil while queued
-	sameHash   *request
-	chunks     *chunks // kept for reuse
-
-	cancelled  error // the cause, while its caller waits
-	cancelTick int   // of the grace timer
+	call     *oncrpc.Call // nil once handed back
+	owner    *Owner
+	on       *Requester // nil while queued
+	sameHash *request
+	chunks   *chunks // kept for reuse
 }
 
 // enter moves r to another state, and from one census to another.

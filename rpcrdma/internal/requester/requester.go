@@ -111,7 +111,10 @@ func (c *Requester) enter(r *request, next state) { r.enter(next, &c.census, &c.
 // Issue sends queued calls in order while there is room.
 func (c *Requester) Issue() {
 	c.credits.want(c.census.holdingCredits() + c.queue.Len())
-	for c.queue.Len() > 0 && c.hasCredit() {
+	for c.queue.Len() > 0 {
+		if !c.credits.allow(c.census.holdingCredits()) && !c.findCredit() {
+			return
+		}
 		r := c.queue.first()
 		if !c.peerCancels && !c.admits(r) {
 			return
@@ -123,6 +126,7 @@ func (c *Requester) Issue() {
 			return
 		}
 	}
+	c.stalled = false
 }
 
 // send takes r out of the queue, and sends or refuses it, unless it must wait.
@@ -130,11 +134,16 @@ func (c *Requester) send(r *request, space []byte) bool {
 	if c.table.find(r.xid) != nil && r.copies == 0 {
 		r.xid = c.UnusedXID()
 	}
-	if r.call.Program == control.Program {
+	call := r.call
+	if call.Program == control.Program {
 		return c.notSent(r, errReservedProgram)
 	}
-	message, err := c.marshal(r, space)
-	if err != nil {
+	var message []byte
+	var err error
+	size, replyInline := call.HeaderLen()+call.Args.Len(), c.replyFitsInline(call)
+	if replyInline && wire.MinLen+size <= c.link.SendLimit() {
+		message = call.Args.AppendTo(call.AppendHeader(wire.BeginPlain(space, r.xid, c.credits.asking()), r.xid))
+	} else if message, err = c.marshalChunks(r, space, size, replyInline); err != nil {
 		return c.notSent(r, err)
 	}
 	c.LeaveBudget() // what was set aside must go back, also if this call had no use for it
@@ -143,7 +152,7 @@ func (c *Requester) send(r *request, space []byte) bool {
 	c.table.add(r)
 	r.enter(sent, &c.queue.census, &c.census)
 	if r.resent {
-		r.call.Resent = r.copies > 0
+		call.Resent = r.copies > 0
 		c.events.Note(trace.CallResent, r.xid, 0, 0, nil)
 	}
 	if !c.peerCancels {
@@ -183,9 +192,9 @@ func (c *Requester) notSent(r *request, err error) (refused bool) {
 	return true
 }
 
-func (c *Requester) hasCredit() bool {
-	if c.credits.allow(c.census.holdingCredits()) {
-		c.stalled = c.stalled && c.queue.Len() > 1
+// findCredit tries for one more, and otherwise notes the stall.
+func (c *Requester) findCredit() bool {
+	if c.census.holdingCredits() < c.credits.window && c.credits.addReceives() {
 		return true
 	}
 	c.grow()
@@ -269,7 +278,7 @@ func (c *Requester) keysDead(r *request) {
 		c.queue.putBack(r, &c.census)
 		return
 	}
-	if r.chunked && r.call != nil {
+	if r.chunked && r.call != nil && r.chunks.needsCollecting() {
 		if err := r.chunks.collect(r.call, r.xid); err != nil {
 			c.queue.setError(r, err)
 		}
@@ -292,7 +301,7 @@ func (c *Requester) forget(r *request) {
 	c.dropRisk(r)
 	if r.chunked {
 		r.chunks.free(c.scratch)
-		r.chunked, r.cancelled = false, nil
+		r.chunked = false
 	}
 	r.on = nil
 }
@@ -310,7 +319,7 @@ func (c *Requester) GoingAway(accepted uint32) {
 			c.enter(r, declined)
 		case cancelling:
 			r.copies--
-			c.queue.setError(r, r.cancelled)
+			c.queue.setError(r, r.chunks.cancelled)
 			c.enter(r, reclaiming)
 		case abandoned:
 			c.enter(r, answered)
@@ -337,7 +346,7 @@ func (c *Requester) End() {
 		case sent:
 			c.lose(r, cause, ours)
 		case cancelling:
-			c.queue.setError(r, r.cancelled)
+			c.queue.setError(r, r.chunks.cancelled)
 			c.finish(r)
 		default:
 			c.keysDead(r)

@@ -22,6 +22,11 @@ type admission struct {
 	stalled             bool // calls wait for memory, and that has been noted
 }
 
+// exempts tells whether a call has nothing to wait for.
+func (a *admission) exempts(x *Exchange) bool {
+	return len(x.header.Reads) == 0 && !a.pending() && a.unsent <= a.maxUnsent
+}
+
 func (a *admission) add(x *Exchange) {
 	x.enter(admitting)
 	a.waiting.Push(x)

@@ -56,7 +56,10 @@ func (x *Exchange) planChunks() error {
 	}
 	size := len(x.head) + x.reduction.Len(&x.reply.Encoder)
 	if h.Len()+size <= sendLimit {
-		return x.fill(h.Reply, nil)
+		for i := range h.Reply {
+			h.Reply[i].Len = 0
+		}
+		return nil
 	}
 	if h.Len() > sendLimit || h.Reply.Size() < int64(size) {
 		return fmt.Errorf("%w: the reply has %d bytes, and the call left room for %d",
@@ -105,7 +108,7 @@ func (r *Responder) sendPlainReply(x *Exchange) bool {
 	if message == nil {
 		return false
 	}
-	message = x.reply.AppendTo(x.reply.AppendHeader(wire.AppendPlain(message, x.xid, r.grant.offered()), x.xid))
+	message = x.reply.AppendTo(x.reply.AppendHeader(wire.BeginPlain(message, x.xid, r.grant.offered()), x.xid))
 	r.events.Note(trace.ReplySent, x.xid, 0, len(message), nil)
 	r.events.AddSent(len(message))
 	r.link.AddRing(uverbs.OpSend, message, false)
@@ -155,7 +158,7 @@ func (r *Responder) sendReply(x *Exchange) bool {
 func (r *Responder) appendMessage(dst []byte, x *Exchange) []byte {
 	h := &x.header
 	if !h.HasChunks() {
-		return x.appendReply(wire.AppendPlain(dst, x.xid, r.grant.offered()))
+		return x.appendReply(wire.BeginPlain(dst, x.xid, r.grant.offered()))
 	}
 	h.Version, h.Credits = wire.Version, r.grant.offered()
 	dst = h.Append(dst)

@@ -112,9 +112,12 @@ func (r *Responder) Accept(s *link.Slot, h *wire.Header, payload []byte, refusal
 	default:
 		x.refusal = r.checkChunks(x)
 	}
-	if x.refusal != nil {
+	switch {
+	case x.refusal != nil:
 		r.queueReply(x)
-	} else {
+	case r.admission.exempts(x):
+		r.start(x)
+	default:
 		r.admission.add(x)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
@@ -42,9 +43,9 @@ type AHAttr struct {
 }
 
 // encodePath checks a path against its port, and puts it in the kernel's form.
-func (d *Device) encodePath(a AHAttr) (abi.IbUverbsQpDest, PortAttr, error) {
+func (d *Device) encodePath(a AHAttr, maxAge time.Duration) (abi.IbUverbsQpDest, PortAttr, error) {
 	a.Port = cmp.Or(a.Port, 1)
-	port, err := d.queryPort(a.Port)
+	port, err := d.knownPort(a.Port, maxAge)
 	if err != nil {
 		return abi.IbUverbsQpDest{}, port, err
 	}
@@ -109,7 +110,7 @@ func (pd *PD) CreateAH(attr AHAttr) (*AH, error) {
 
 func (ah *AH) build(pd *PD, attr AHAttr) error {
 	d := ah.device
-	p, port, err := d.encodePath(attr)
+	p, port, err := d.encodePath(attr, recently)
 	if err != nil {
 		return err
 	}

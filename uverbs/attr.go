@@ -3,6 +3,7 @@ package uverbs
 import (
 	"fmt"
 	"math/bits"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 )
@@ -35,15 +36,21 @@ type DeviceAttr struct {
 	Atomics bool
 	// MemoryWindows tells whether the device has type-2 windows.
 	MemoryWindows bool
+	// ClockKHz is the rate of the clock that stamps completions, or zero if there is none.
+	ClockKHz uint64
+	// These bound [CQ.Moderate], and are zero on a device that cannot.
+	MaxModerationCount  int
+	MaxModerationPeriod time.Duration
 	// Capabilities are the kernel's IB_DEVICE_* bits.
 	Capabilities uint32
 }
 
 func (d *Device) queryAttr(vectors int) error {
-	var r abi.IbUverbsQueryDeviceResp
-	if err := d.invoke(abi.IB_USER_VERBS_CMD_QUERY_DEVICE, abi.Bytes(&abi.IbUverbsQueryDevice{}), abi.Bytes(&r)); err != nil {
+	var extended abi.IbUverbsExQueryDeviceResp
+	if err := d.invoke(extendedCommand|abi.IB_USER_VERBS_EX_CMD_QUERY_DEVICE, abi.Bytes(&abi.IbUverbsExQueryDevice{}), abi.Bytes(&extended)); err != nil {
 		return err
 	}
+	r, moderation := &extended.Base, &extended.CqModerationCaps
 	const type2 = abi.IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2A | abi.IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B
 	d.attr = DeviceAttr{
 		Firmware: fmt.Sprintf("%d.%d.%d", uint16(r.FwVer>>32), uint16(r.FwVer>>16), uint16(r.FwVer)),
@@ -56,7 +63,8 @@ func (d *Device) queryAttr(vectors int) error {
 		MaxSGE: int(r.MaxSge), MaxReadSGE: int(r.MaxSgeRd), MaxSRQSGE: int(r.MaxSrqSge),
 		MaxQPReadAtomic: int(r.MaxQpRdAtom), MaxQPInitReadAtomic: int(r.MaxQpInitRdAtom),
 		Atomics: r.AtomicCap != 0, MemoryWindows: r.DeviceCapFlags&type2 != 0 && r.MaxMw != 0,
-		Capabilities: r.DeviceCapFlags,
+		Capabilities: r.DeviceCapFlags, ClockKHz: extended.HcaCoreClock,
+		MaxModerationCount: int(moderation.MaxCqModerationCount), MaxModerationPeriod: time.Duration(moderation.MaxCqModerationPeriod) * time.Microsecond,
 	}
 	return nil
 }

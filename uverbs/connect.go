@@ -13,9 +13,9 @@ import (
 
 const (
 	defaultTimeout = 16 // 268 ms
-	// A peer with no receive posted fails a send after six waits of 41 ms. An
-	// endless count would hide the fault, and has locked up rxe.
-	defaultRNRTimer   = 24
+	// A peer with no receive posted fails a send after six waits of 246 ms, which outlast
+	// a pause of a second. An endless count would hide the fault, and has locked up rxe.
+	defaultRNRTimer   = 29
 	defaultRNRRetries = 6
 	defaultReadDepth  = 16
 )
@@ -193,7 +193,7 @@ func (qp *QP) PathTo(peer Endpoint) (path AHAttr, err error) {
 
 // Connect takes an RC or UC queue pair from Init to StateRTS. Send nothing
 // until the peer has connected too. A send fails after about two seconds
-// with no answer, or a quarter of a second with no receive posted; for other
+// with no answer, or one and a half with no receive posted; for other
 // timing, use Modify instead.
 func (qp *QP) Connect(peer Endpoint) error {
 	return qp.do("connect queue pair", func() error {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
 	"github.com/verbena-rdma/verbena/internal/provider/rxe"
 	"github.com/verbena-rdma/verbena/internal/sys"
@@ -27,7 +28,8 @@ type Device struct {
 	channel  *ioctl.Channel
 	provider provider.Context
 
-	longestMessage atomic.Uint32 // zero until the first queue pair needs it
+	// ports has the last portAnswer by number. On a card each costs firmware commands.
+	ports sync.Map
 
 	eventFile sys.File
 	events    chan Event
@@ -95,6 +97,8 @@ func (d *Device) do(op string, commands func() error) error {
 	}
 	return d.fail(op, err)
 }
+
+const extendedCommand = abi.IB_USER_VERBS_CMD_FLAG_EXTENDED
 
 // invoke issues a write command that has no driver payload.
 func (d *Device) invoke(command uint32, request, response []byte) error {

@@ -80,7 +80,7 @@ func (d *Device) replyPath(path *AHAttr, c *Completion, received []byte) error {
 	if c.Status != Success || c.Op != OpRecv || len(received) < GRHSize {
 		return invalid("it takes a successful receive of a datagram, and the first %d bytes of its buffer", GRHSize)
 	}
-	port, err := d.queryPort(path.Port)
+	port, err := d.knownPort(path.Port, forever)
 	if err != nil {
 		return err
 	}

@@ -38,11 +38,13 @@ type DeviceInfo struct {
 	Err error
 }
 
-// candidate is a device with what it takes to open it.
+// candidate is a listed device. Only what is needed is asked of it, since on a card
+// the state of each port costs firmware commands.
 type candidate struct {
 	DeviceInfo
-	path   string
-	driver *provider.Driver
+	netlink *rdmanl.Conn
+	path    string
+	driver  *provider.Driver
 }
 
 // Devices lists the devices of this network namespace. Those that have another
@@ -50,47 +52,48 @@ type candidate struct {
 // Linux without RDMA support the list is empty.
 func Devices() ([]DeviceInfo, error) {
 	kernel := sys.Current()
-	candidates, err := findDevices()
+	var devices []DeviceInfo
+	err := withCandidates(func(candidates []candidate) error {
+		for _, c := range candidates {
+			var file sys.File
+			if file, c.Err = c.openFile(kernel); c.Err == nil {
+				c.Err = file.Close()
+			}
+			c.Active = c.hasActivePort()
+			devices = append(devices, c.DeviceInfo)
+		}
+		return nil
+	})
 	if err != nil && !errors.Is(err, rdmanl.ErrUnavailable) {
 		return nil, &OpError{Op: "list RDMA devices", Err: err}
-	}
-	var devices []DeviceInfo
-	for _, c := range candidates {
-		var file sys.File
-		if file, c.Err = c.openFile(kernel); c.Err == nil {
-			c.Err = file.Close()
-		}
-		devices = append(devices, c.DeviceInfo)
 	}
 	return devices, nil
 }
 
-func findDevices() ([]candidate, error) {
+func withCandidates(use func([]candidate) error) error {
 	conn, err := rdmanl.Dial()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = conn.Close() }()
 	devices, err := conn.Devices()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	candidates := make([]candidate, len(devices))
 	for i, device := range devices {
-		c := &candidates[i]
-		c.DeviceInfo = DeviceInfo{Name: device.Name, Index: device.Index, NodeGUID: device.NodeGUID}
-		c.Err = c.inspect(conn)
+		candidates[i] = candidate{DeviceInfo: DeviceInfo{Name: device.Name, Index: device.Index, NodeGUID: device.NodeGUID}, netlink: conn}
 	}
-	return candidates, nil
+	return use(candidates)
 }
 
-func (c *candidate) inspect(conn *rdmanl.Conn) error {
-	ports, err := conn.Ports(c.Index)
-	if err != nil {
-		return err
-	}
-	c.Active = slices.ContainsFunc(ports, func(p rdmanl.Port) bool { return p.State == rdmanl.PortActive })
-	node, err := conn.CharDevice(c.Index)
+func (c *candidate) hasActivePort() bool {
+	ports, _ := c.netlink.Ports(c.Index) // a device that has just gone has none
+	return slices.ContainsFunc(ports, func(p rdmanl.Port) bool { return p.State == rdmanl.PortActive })
+}
+
+func (c *candidate) findDriver() error {
+	node, err := c.netlink.CharDevice(c.Index)
 	if err != nil {
 		return fmt.Errorf("it has no verbs interface (try: sudo modprobe ib_uverbs): %w", err)
 	}
@@ -114,8 +117,8 @@ var openCures = map[syscall.Errno]string{
 }
 
 func (c *candidate) openFile(kernel sys.Kernel) (sys.File, error) {
-	if c.Err != nil {
-		return nil, c.Err
+	if err := c.findDriver(); err != nil {
+		return nil, err
 	}
 	file, err := kernel.Open(c.path)
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && openCures[errno] != "" {

@@ -50,7 +50,7 @@ func (qp *QP) modify(attr QPAttr, mask QPAttrMask) error {
 	if watcher, ok := qp.rings.(provider.FailureWatcher); ok && moves && attr.State == StateError {
 		watcher.Failing()
 	}
-	if err := qp.device.invoke(abi.IB_USER_VERBS_CMD_MODIFY_QP, abi.Bytes(&request), nil); err != nil {
+	if err := qp.modifyCommand(&request); err != nil {
 		if mask&AttrPath != 0 && request.Dest.IsGlobal != 0 {
 			_, badSource := qp.device.sourceGID(&request.Dest)
 			err = cmp.Or(badSource, explainPath(attr.Path, err))
@@ -161,10 +161,10 @@ func (qp *QP) encode(a *QPAttr, mask QPAttrMask) (abi.IbUverbsModifyQp, error) {
 	}
 	err := qp.checkValues(a, mask)
 	if err == nil && mask&AttrPath != 0 {
-		r.Dest, _, err = qp.device.encodePath(a.Path)
+		r.Dest, _, err = qp.device.encodePath(a.Path, forever)
 	}
 	if err == nil && mask&AttrAltPath != 0 {
-		r.AltDest, _, err = qp.device.encodePath(a.AltPath)
+		r.AltDest, _, err = qp.device.encodePath(a.AltPath, forever)
 		r.AltPortNum = r.AltDest.PortNum
 	}
 	return r, err

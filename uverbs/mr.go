@@ -21,10 +21,10 @@ const (
 // MR is a registered memory region. It is safe for concurrent use.
 type MR struct {
 	object
-	bytes      []byte
-	addr       uint64
-	lkey, rkey uint32
-	pinner     runtime.Pinner
+	bytes        []byte
+	addr, length uint64
+	lkey, rkey   uint32
+	pinner       runtime.Pinner
 }
 
 // Register pins buf, which may be any memory, and opens it to the device. The
@@ -46,7 +46,7 @@ func (pd *PD) Register(buf []byte, access Access) (*MR, error) {
 // RegisterAt is Register for a region whose first byte requests name as addr,
 // which must lie as far into a page as that byte does.
 func (pd *PD) RegisterAt(buf []byte, addr uint64, access Access) (*MR, error) {
-	mr := &MR{bytes: buf[:len(buf):len(buf)], addr: addr}
+	mr := &MR{bytes: buf[:len(buf):len(buf)], addr: addr, length: uint64(len(buf))}
 	mr.object = pd.child(kindMR, mr)
 	if err := mr.create("register memory", func() error { return mr.register(pd, access) }); err != nil {
 		return nil, err
@@ -54,22 +54,31 @@ func (pd *PD) RegisterAt(buf []byte, addr uint64, access Access) (*MR, error) {
 	return mr, nil
 }
 
-func (mr *MR) register(pd *PD, access Access) error {
-	d := mr.device
-	switch page := uint64(d.kernel.PageSize()); {
-	case len(mr.bytes) == 0:
-		return invalid("the buffer is empty")
-	case (mr.addr-address(mr.bytes))%page != 0 || mr.addr+uint64(len(mr.bytes)) < mr.addr:
-		return invalid("the address %#x must lie %d bytes into a page, as the buffer does, with room for it", mr.addr, address(mr.bytes)%page)
-	case access&^anyAccess != 0:
-		return invalid("unknown access rights %#x", uint32(access&^anyAccess))
+// check returns the rights to ask for. The memory begins at start, as an address or an offset.
+func (mr *MR) check(start uint64, access Access) (Access, error) {
+	switch page, unknown := uint64(mr.device.kernel.PageSize()), access&^(anyAccess|RelaxedOrdering); {
+	case mr.length == 0:
+		return 0, invalid("the buffer is empty")
+	case (mr.addr-start)%page != 0 || mr.addr+mr.length < mr.addr:
+		return 0, invalid("the address %#x must lie %d bytes into a page, as the buffer does, with room for it", mr.addr, start%page)
+	case unknown != 0:
+		return 0, invalid("unknown access rights %#x", uint32(unknown))
 	case access&(RemoteWrite|RemoteAtomic) != 0:
 		access |= LocalWrite
+	}
+	return access, nil
+}
+
+func (mr *MR) register(pd *PD, access Access) error {
+	d := mr.device
+	access, err := mr.check(address(mr.bytes), access)
+	if err != nil {
+		return err
 	}
 	pinned := d.kernel.Ledger().Pinned()
 	mr.pinner.Pin(&mr.bytes[0])
 	request := abi.IbUverbsRegMr{
-		Start: address(mr.bytes), HcaVa: mr.addr, Length: uint64(len(mr.bytes)), PdHandle: pd.handle, AccessFlags: uint32(access),
+		Start: address(mr.bytes), HcaVa: mr.addr, Length: mr.length, PdHandle: pd.handle, AccessFlags: uint32(access),
 	}
 	var response abi.IbUverbsRegMrResp
 	if err := mr.created(d.invoke(abi.IB_USER_VERBS_CMD_REG_MR, abi.Bytes(&request), abi.Bytes(&response))); err != nil {
@@ -104,14 +113,20 @@ func (mr *MR) RKey() uint32 { return mr.rkey }
 // Addr returns the address of the first byte, for a peer's RemoteAddr.
 func (mr *MR) Addr() uint64 { return mr.addr }
 
-// Bytes returns the memory. It stays valid Go memory after Close.
+// Len returns the size in bytes.
+func (mr *MR) Len() uint64 { return mr.length }
+
+// Bytes returns the memory, or nil for a dma-buf. It stays valid Go memory after Close.
 func (mr *MR) Bytes() []byte { return mr.bytes }
 
 // SGE names a part of the region for a request. If the part lies outside the
 // region, the request completes with an error.
-func (mr *MR) SGE(part []byte) SGE {
+func (mr *MR) SGE(part []byte) SGE { return mr.SGEAt(address(part)-address(mr.bytes), len(part)) }
+
+// SGEAt is SGE for n bytes at an offset in the region.
+func (mr *MR) SGEAt(offset uint64, n int) SGE {
 	// A length that does not fit must be refused by the post, not cut short.
-	return SGE{Addr: mr.addr + (address(part) - address(mr.bytes)), Len: uint32(min(uint64(len(part)), math.MaxUint32)), LKey: mr.lkey}
+	return SGE{Addr: mr.addr + offset, Len: uint32(min(uint64(n), math.MaxUint32)), LKey: mr.lkey}
 }
 
 func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }

@@ -26,15 +26,26 @@ func Open(name string) (*Device, error) {
 	return device, nil
 }
 
-func open(kernel sys.Kernel, name string) (*Device, error) {
-	candidates, err := findDevices()
+var errNoneListed = fmt.Errorf("%w in this network namespace; %s", ErrNoDevice, addSoftRoCE)
+
+func open(kernel sys.Kernel, name string) (device *Device, err error) {
+	err = withCandidates(func(candidates []candidate) error {
+		device, err = openAmong(kernel, candidates, name)
+		return err
+	})
 	switch {
 	case errors.Is(err, sys.ErrNeedsLinux):
 		return nil, fmt.Errorf("%w: %w", ErrNoDevice, sys.ErrNeedsLinux)
-	case errors.Is(err, rdmanl.ErrUnavailable), err == nil && len(candidates) == 0:
-		return nil, fmt.Errorf("%w in this network namespace; %s", ErrNoDevice, addSoftRoCE)
-	case err != nil:
-		return nil, err
+	case errors.Is(err, rdmanl.ErrUnavailable):
+		return nil, errNoneListed
+	}
+	return device, err
+}
+
+func openAmong(kernel sys.Kernel, candidates []candidate, name string) (*Device, error) {
+	switch {
+	case len(candidates) == 0:
+		return nil, errNoneListed
 	case name == "":
 		return openFirst(kernel, candidates)
 	}
@@ -64,7 +75,7 @@ func openFirst(kernel sys.Kernel, candidates []candidate) (best *Device, err err
 			reasons = fmt.Errorf("%w; %s: %w", reasons, c.Name, err)
 			continue
 		}
-		if f := device.fitness(); best == nil || f > bestFitness {
+		if f := c.fitness(device); best == nil || f > bestFitness {
 			best, bestFitness, device = device, f, best
 		}
 		if device != nil {
@@ -93,13 +104,13 @@ const (
 	routable
 )
 
-func (d *Device) fitness() fitness {
+func (c *candidate) fitness(d *Device) fitness {
 	entries, _ := d.queryGIDs(0)
 	addrs, _ := d.portAddrs(entries)
 	switch {
 	case len(entries) == 0:
 		return noGID
-	case !d.info.Active:
+	case !c.hasActivePort():
 		return portsDown
 	case slices.ContainsFunc(addrs, func(a PortAddr) bool { return !a.Addr.IsLinkLocalUnicast() }):
 		return routable

@@ -1,7 +1,9 @@
 package uverbs
 
 import (
+	"math"
 	"math/bits"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/ioctl"
@@ -82,17 +84,31 @@ func (d *Device) queryPort(port int) (PortAttr, error) {
 	if err := checkRanges(d.portLimit(port)); err != nil {
 		return PortAttr{}, err
 	}
-	return d.readPort(port)
+	attr, err := d.readPort(port)
+	if err == nil {
+		d.ports.Store(port, portAnswer{attr, time.Now()})
+	}
+	return attr, err
 }
 
-// maxMessage is the longest message of the device. All its ports have the same.
-func (d *Device) maxMessage() (uint32, error) {
-	if known := d.longestMessage.Load(); known != 0 {
-		return known, nil
+// How old the attributes of a port may be: for what never changes, and for its MTU.
+const (
+	forever  = time.Duration(math.MaxInt64)
+	recently = time.Second
+)
+
+type portAnswer struct {
+	PortAttr
+	at time.Time
+}
+
+// knownPort is queryPort, unless an earlier answer is young enough.
+func (d *Device) knownPort(port int, maxAge time.Duration) (PortAttr, error) {
+	stored, _ := d.ports.Load(port)
+	if known, ok := stored.(portAnswer); ok && time.Since(known.at) < maxAge {
+		return known.PortAttr, nil
 	}
-	port, err := d.readPort(1)
-	d.longestMessage.Store(port.MaxMessage)
-	return port.MaxMessage, err
+	return d.queryPort(port)
 }
 
 func (d *Device) readPort(port int) (PortAttr, error) {

@@ -61,6 +61,9 @@ type QP struct {
 	state QPState // as last set; the device moves to StateError by itself
 	local *localEnd
 	bell  doorbell
+	ece   ECE
+	// proposed are the options of ECE for the next Modify.
+	proposed uint32
 }
 
 // CreateQP makes a queue pair in StateReset. Connect it with Init and Connect,
@@ -104,9 +107,11 @@ func (qp *QP) build() (err error) {
 		Transport: provider.Transport(c.Type), SendCQ: c.SendCQ.ring, RecvCQ: c.RecvCQ.ring, SignalAll: c.SignalAll, Kernel: (*qpKernel)(qp),
 		Caps: provider.Caps{SendDepth: c.SendDepth, RecvDepth: c.RecvDepth, SendSGEs: c.SendSGEs, RecvSGEs: c.RecvSGEs, MaxInline: c.MaxInline},
 	}
-	if spec.Caps.MaxMessage, err = qp.device.maxMessage(); err != nil {
+	port, err := qp.device.knownPort(1, forever) // all ports have the same longest message
+	if err != nil {
 		return err
 	}
+	spec.Caps.MaxMessage = port.MaxMessage
 	if c.SRQ != nil {
 		spec.SRQ = c.SRQ.ring
 	}
@@ -120,6 +125,7 @@ func (qp *QP) build() (err error) {
 	caps := qp.rings.Caps()
 	c.SendDepth, c.RecvDepth, c.SendSGEs, c.RecvSGEs, c.MaxInline = caps.SendDepth, caps.RecvDepth, caps.SendSGEs, caps.RecvSGEs, caps.MaxInline
 	qp.setGates(nil)
+	qp.readECE()
 	return nil
 }
 

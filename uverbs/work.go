@@ -68,6 +68,8 @@ const (
 	RemoteRead   = work.RemoteRead
 	RemoteAtomic = work.RemoteAtomic
 	WindowBind   = work.WindowBind
+
+	RelaxedOrdering = work.RelaxedOrdering
 )
 
 // The outcomes of a request. The Error method gives the cause and the cure of each.

@@ -1,5 +1,7 @@
 package provider
 
+import "time"
+
 // Transport is the type of a queue pair.
 type Transport uint8
 
@@ -53,6 +55,29 @@ type WindowWatcher interface {
 
 // WindowHolder is a QP that must not be destroyed while it has bound windows.
 type WindowHolder interface{ HasWindows() bool }
+
+// Clock is a Context whose device can stamp its completions.
+type Clock interface {
+	// Now reads the device's clock.
+	Now() (time.Time, error)
+	// CreateTimedCQ is CreateCQ for a queue that reports times.
+	CreateTimedCQ(depth int, create CQCommand) (TimedCQ, error)
+}
+
+// TimedCQ is a CQ that reports when each completion was written.
+type TimedCQ interface {
+	CQ
+	// Times returns those of the latest Poll.
+	Times() []time.Time
+}
+
+// Negotiator is a QP that may have enhanced connection establishment (ECE).
+type Negotiator interface {
+	// ECE returns the options that the device last reported. With no ECE, vendor is zero.
+	ECE() (vendor, options uint32)
+	// ModifyWithECE runs modify, which is the extended MODIFY_QP, and proposes options.
+	ModifyWithECE(options uint32, modify Command) error
+}
 
 // AHSpec describes a new address handle.
 type AHSpec struct {

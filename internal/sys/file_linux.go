@@ -96,10 +96,7 @@ func (f *hostFile) Map(offset int64, length int, access MapAccess) ([]byte, erro
 	if f.fd == closedFd {
 		return nil, os.ErrClosed
 	}
-	protection := readWrite
-	if access == WriteOnly {
-		protection = unix.PROT_WRITE
-	}
+	protection := [...]int{ReadWrite: readWrite, WriteOnly: unix.PROT_WRITE, ReadOnly: unix.PROT_READ}[access]
 	return mmap(f.fd, offset, nil, length, protection, unix.MAP_SHARED)
 }
 

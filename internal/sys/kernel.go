@@ -51,7 +51,7 @@ type Kernel interface {
 
 	// DoorbellHook is nil on a host. The simulated adapter cannot see stores
 	// to its registers, so a provider calls the hook after each, with the
-	// address that it stored to.
+	// address that it stored to; and before it reads the clock, with that address.
 	DoorbellHook() func(register unsafe.Pointer)
 }
 
@@ -90,6 +90,8 @@ const (
 	ReadWrite MapAccess = iota
 	// WriteOnly is for device registers.
 	WriteOnly
+	// ReadOnly is for the device's clock.
+	ReadOnly
 )
 
 // Route is the local end of the path to a peer.

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,7 +19,10 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-var update = flag.Bool("update", false, "record libmlx5's digests anew")
+var (
+	update  = flag.Bool("update", false, "record libmlx5's digests anew")
+	current = flag.Bool("current", false, "libmlx5 is of rdma-core 48 or later, so compare the order of an SRQ's entries too")
+)
 
 const recordingPath = "../../internal/testing/oracle/libmlx5.digests"
 
@@ -87,6 +91,9 @@ func walkBoth(t *testing.T, scenario *oracle.Scenario, recording *strings.Builde
 	for {
 		if diff := difference(theirs.Views, ours.Views); diff != "" {
 			t.Fatalf("%s at step %d (%s), in %s", differenceMark, theirs.Steps, theirs.Action, diff)
+		}
+		if *current && !slices.Equal(theirs.SharedOrder, ours.SharedOrder) {
+			t.Fatalf("%s at step %d: the SRQ's entries are %v and %v", differenceMark, theirs.Steps, theirs.SharedOrder, ours.SharedOrder)
 		}
 		if line, ok := theirs.Checkpoint(); ok {
 			recording.WriteString(line)

@@ -46,7 +46,11 @@ var bugs = []bug{
 	{"arming ignores events", "transports", "cq.go", "«c.events.Load()»", "0"},
 	{"reset keeps completions", "transports", "cq.go", "if «c.gate.IsShut()»", "true"},
 	{"version 0 goes by the user index", "cqe-version-0", "cq.go", "if «c.namesByIndex»", "true"},
-	{"shared receives are freed in order", "shared", "srq.go", "s.link(«index & s.slots.mask»)", "(s.tail + 1) & s.slots.mask"},
+	{"a shared entry names itself as the next", "shared", "srq.go", "bits.ReverseBytes16(«s.held»)", "(s.held - 1) & s.slots.mask"},
+	{"a new queue pair does not ask for ECE", "extras", "qp.go", "request.EceOptions = «eceVersion1»", "uint32(0)"},
+	{"agreed options are not read", "extras", "ece.go", "q.eceOptions = «response.EceOptions»", "options"},
+	{"a stamp is never before the rule", "extras", "clock.go", "«ahead <= r.Mask/2»", "true"},
+	{"the clock's fraction is dropped", "extras", "clock.go", "bits.Add64(low, «r.Frac»", "0"},
 	{"RoCE's service level is not shifted", "transports", "address.go", "«spec.SL & 7 << 1»", "spec.SL & 7"},
 	{"InfiniBand has no GRH bit", "infiniband", "address.go", "flow |= «vectorHasGRH»", "uint32(0)"},
 }

@@ -108,4 +108,10 @@ const (
 	// WindowBind lets windows be bound to a region. rxe insists on it, and mlx5
 	// binds without it. Linux counts it as writing.
 	WindowBind
+
+	// RelaxedOrdering lets the device's reads and writes of a region overtake each other
+	// on the bus, which some hosts need for full bandwidth. A completion still follows
+	// its data, but the last byte of a write may land before the first: do not poll such
+	// memory. It is for regions only. A kernel or a device that lacks it ignores it.
+	RelaxedOrdering Access = 1 << 20
 )

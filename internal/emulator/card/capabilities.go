@@ -41,7 +41,7 @@ func generalCaps() ifc.CmdHcaCap {
 	c.SetNumOfUarsPerPage(1)
 	c.SetBf(true)
 	c.SetLogBfRegSize(log2(connectx.BlueFlameSize))
-	c.SetDeviceFrequencyKhz(clockKHz)
+	c.SetDeviceFrequencyKhz(connectx.ClockKHz)
 	c.SetMaxQpCnt(maxCounters)
 	c.SetLogMaxPd(log2(connectx.MaxDomains))
 	describeQueues(c)
@@ -78,6 +78,7 @@ func describeQueues(c ifc.CmdHcaCap) {
 	c.SetUc(true)
 	c.SetUd(true)
 	c.SetAtomic(true)
+	c.SetEceSupport(true)
 	// No XRC queue pair can be made, but Linux 6.1's mlx5_ib does not bind without this.
 	c.SetXrc(true)
 }
@@ -88,6 +89,9 @@ func describeKeys(c ifc.CmdHcaCap) {
 	c.SetLogMaxKlmListSize(log2(connectx.MaxKeysInList))
 	c.SetUmrExtendedTranslationOffset(true)
 	c.SetImaicl(true) // memory windows
+	// As on a ConnectX-5, only the command that makes a key can set these, and no UMR.
+	c.SetRelaxedOrderingWrite(true)
+	c.SetRelaxedOrderingRead(true)
 }
 
 // describeInterface has what mlx5e insists on. RoCE takes its addresses from

@@ -49,10 +49,36 @@ func New(config Config, signal func(address uint64, data uint32)) *Card {
 	c := &Card{function: newFunction(config.Physical, signal), registers: newRegisters()}
 	c.fabric = connectx.NewFabric(&c.mu)
 	c.Control = c.fabric.Control()
-	c.firmware = newFirmware(&c.memory, c.function.interrupt, c.fabric.AddAdapter(connectx.AdapterSpec{
-		Memory: &c.memory, PageSize: pageSize, MTU: largestDatagram, WriteCombining: !config.NoWriteCombining,
+	c.firmware = newFirmware(&c.memory, c.function.interrupt, c.registers.ticks, c.fabric.AddAdapter(connectx.AdapterSpec{
+		Memory: &c.memory, PageSize: pageSize, MTU: largestDatagram, WriteCombining: !config.NoWriteCombining, ECE: ECE,
 	}))
 	return c
+}
+
+// ECE is the options that the card offers: version 1, and two bits with no meaning.
+const ECE = 1<<28 | 0b11
+
+// Report is what tests can learn of the card.
+type Report struct {
+	// Commands are the latest since the report before.
+	Commands []Command
+	// Keys are those that are not free, by name.
+	Keys map[uint32]connectx.KeyContext
+	QPs  []connectx.QPInfo
+}
+
+// Report returns the card's state, and forgets the commands.
+func (c *Card) Report() Report {
+	r := Report{QPs: c.QPs(), Keys: map[uint32]connectx.KeyContext{}}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r.Commands, c.firmware.journal = c.firmware.journal, nil
+	for key := range c.firmware.adapter.Keys() {
+		if context := key.Context(); !context.Free {
+			r.Keys[key.Name()] = context
+		}
+	}
+	return r
 }
 
 // SetLink takes the port down or up.

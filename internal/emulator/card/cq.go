@@ -1,6 +1,8 @@
 package card
 
 import (
+	"time"
+
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/ifc"
 )
@@ -30,7 +32,7 @@ func (f *firmware) createCQ(in ifc.CreateCqIn, out answer) error {
 	}
 	var cq *connectx.CQ
 	cq, err = f.adapter.CreateCQ(connectx.CQSpec{
-		CQRing: ring, Record: f.record(context.DbrAddr()), UAR: f.uars[context.UarPage()], IgnoreOverrun: context.Oi(),
+		CQRing: ring, Record: f.record(context.DbrAddr()), UAR: f.uars[context.UarPage()], IgnoreOverrun: context.Oi(), Clock: f.clock,
 		Notify: func(event connectx.Event) { f.events.ofCQ(event, cq.Number(), eq) },
 	})
 	if err == nil {
@@ -39,7 +41,7 @@ func (f *firmware) createCQ(in ifc.CreateCqIn, out answer) error {
 	return err
 }
 
-// modifyCQ resizes a queue. It takes a moderation too, but never holds an event back.
+// modifyCQ moderates or resizes a queue.
 func (f *firmware) modifyCQ(in ifc.ModifyCqIn, _ answer) error {
 	const resize = 1
 	cq := f.adapter.CQ(in.Cqn())
@@ -47,6 +49,7 @@ func (f *firmware) modifyCQ(in ifc.ModifyCqIn, _ answer) error {
 	case cq == nil:
 		return connectx.BadResource
 	case in.OpMod() != resize:
+		cq.Moderate(int(in.CqContext().CqMaxCount()), time.Duration(in.CqContext().CqPeriod())*time.Microsecond)
 		return nil
 	}
 	ring, err := f.cqRing(in.CqContext(), in.Pas())

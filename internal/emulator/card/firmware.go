@@ -14,7 +14,9 @@ type firmware struct {
 	memory  connectx.Memory
 	adapter *connectx.Adapter
 	events  eventQueues
+	clock   func() uint64
 	portMTU uint16
+	journal []Command
 
 	numbers [kinds]numberSet
 	uars    map[uint32]*connectx.UAR
@@ -23,8 +25,8 @@ type firmware struct {
 	srqShapes  map[uint32]srqShape
 }
 
-func newFirmware(memory connectx.Memory, interrupt func(vector int), adapter *connectx.Adapter) *firmware {
-	f := &firmware{memory: memory, adapter: adapter, events: eventQueues{interrupt: interrupt}}
+func newFirmware(memory connectx.Memory, interrupt func(vector int), clock func() uint64, adapter *connectx.Adapter) *firmware {
+	f := &firmware{memory: memory, adapter: adapter, clock: clock, events: eventQueues{interrupt: interrupt}}
 	f.reset()
 	return f
 }
@@ -79,6 +81,8 @@ func (f *firmware) execute(in, out []byte) {
 	if status, refused := errors.AsType[connectx.Status](err); refused {
 		clear(out)
 		answer(out).setStatus(status)
+	} else {
+		f.note(in)
 	}
 }
 

@@ -42,6 +42,7 @@ func (f *firmware) createQP(in ifc.CreateQpIn, out answer) error {
 		return err
 	}
 	out.setNumber(qp.Number())
+	ifc.CreateQpOut(out).SetEce(f.adapter.OfferECE(in.Ece()))
 	return nil
 }
 
@@ -97,12 +98,18 @@ func (f *firmware) queryQP(in header, out answer) error {
 
 // moveQP is for the commands that bring a context, all in the same form.
 func moveQP(move connectx.Move) command {
-	return sized(func(f *firmware, in ifc.Rst2initQpIn, _ answer) error {
+	return sized(func(f *firmware, in ifc.Rst2initQpIn, out ifc.Rst2initQpOut) error {
 		context := parseQPContext(in.Qpc())
 		if err := f.checkNumber(kindDomain, context.Domain); err != nil && move == connectx.ResetToInit {
 			return err
 		}
-		return f.withQP(in.Qpn(), func(qp *connectx.QP) error { return qp.Modify(move, connectx.Options(in.OptParamMask()), &context) })
+		return f.withQP(in.Qpn(), func(qp *connectx.QP) error {
+			err := qp.Modify(move, connectx.Options(in.OptParamMask()), &context)
+			if err == nil {
+				out.SetEce(qp.AgreeECE(in.Ece()))
+			}
+			return err
+		})
 	})
 }
 

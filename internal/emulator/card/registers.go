@@ -1,6 +1,10 @@
 package card
 
-import "time"
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+)
 
 // Places in the BAR, after the driver's struct mlx5_init_seg. The rest reads as
 // zero, which means ready and healthy.
@@ -15,9 +19,6 @@ const (
 	firstUAR = 16
 )
 
-// clockKHz makes the internal timer count nanoseconds.
-const clockKHz = 1_000_000
-
 // registers is the start of the BAR.
 type registers struct {
 	bytes   [registersSize]byte
@@ -31,11 +32,12 @@ func newRegisters() registers {
 	return r
 }
 
+func (r *registers) ticks() uint64 { return connectx.Ticks(time.Since(r.started)) }
+
 func (r *registers) read(offset int, data []byte) {
 	// The driver gives the card up if the health counter stands still.
-	now := time.Since(r.started)
-	be.PutUint64(r.bytes[internalTimer:], uint64(now))
-	be.PutUint32(r.bytes[healthCounter:], uint32(now.Milliseconds())&mask24)
+	be.PutUint32(r.bytes[healthCounter:], uint32(time.Since(r.started).Milliseconds())&mask24)
+	be.PutUint64(r.bytes[internalTimer:], r.ticks())
 	r.bytes[commandAddress+7] = logCommandSlots<<4 | logCommandSize
 	copy(data, r.bytes[min(offset, registersSize):])
 }

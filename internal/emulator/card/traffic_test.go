@@ -116,12 +116,15 @@ func (p *pair) receive(segments []byte) {
 
 // syndromes returns those of the new completions.
 func (d *driver) syndromes() (all []byte) {
-	const syndrome, kindAndOwner = 55, 63
+	const syndrome, kindAndOwner, sendError, receiveError = 55, 63, 13, 14
 	for ; ; d.polled++ {
 		entry := d.load(d.cqRing+uint64(d.polled%(1<<logQueue))*64, 64)
 		if int(entry[kindAndOwner]&1) != d.polled>>logQueue&1 {
 			d.store(d.cqRing+recordOffset, be.AppendUint32(nil, uint32(d.polled)))
 			return all
+		}
+		if kind := entry[kindAndOwner] >> 4; kind != sendError && kind != receiveError {
+			entry[syndrome] = 0 // it is the end of a timestamp
 		}
 		all = append(all, entry[syndrome])
 	}

@@ -17,6 +17,8 @@ type AdapterSpec struct {
 	LID uint16
 	// WriteCombining lets the adapter see what only a BlueFlame copy says.
 	WriteCombining bool
+	// ECE is the options that its queue pairs can have, with their version. Zero is no ECE.
+	ECE uint32
 }
 
 // Adapter is one ConnectX.

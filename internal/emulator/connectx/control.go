@@ -144,6 +144,7 @@ type QPInfo struct {
 	// Sending tells whether the send queue has work left.
 	Sending                            bool
 	InitiatorDepth, ResponderResources int
+	ECE                                uint32
 }
 
 // QPs returns the queue pairs, oldest first.
@@ -156,7 +157,7 @@ func (c Control) QPs() []QPInfo {
 			Num: q.num, Peer: q.context.RemoteQP, State: q.context.State.String(),
 			Receives:       int(uint16(loadWord(q.rq.Record, recordReceive)) - q.rq.consumed),
 			Sending:        uint16(loadWord(q.sq.Record, recordSend)) != q.sq.next,
-			InitiatorDepth: q.context.InitiatorDepth, ResponderResources: q.context.ResponderResources,
+			InitiatorDepth: q.context.InitiatorDepth, ResponderResources: q.context.ResponderResources, ECE: q.context.ECE,
 		}
 	}
 	return all

@@ -29,6 +29,8 @@ type CQSpec struct {
 	UAR           *UAR
 	IgnoreOverrun bool
 	Strict        bool
+	// Clock, if set, gives the stamp of each successful entry.
+	Clock func() uint64
 	// Notify is called for EventCompletion and EventCQError.
 	Notify func(Event)
 	// CaughtUp, if set, tells whether software has read every EventCompletion.
@@ -48,6 +50,7 @@ type CQ struct {
 	overrun  bool
 	latest   *QP // whose completion an event would announce
 
+	moderation    moderation
 	arming        arming
 	sequence      uint32 // events sent
 	lastSolicited uint32 // produced, after the last entry that would wake a solicited-only waiter
@@ -102,6 +105,7 @@ func (c *CQ) Destroy() error {
 		return InUse
 	}
 	c.placement.release()
+	c.moderation.stop()
 	delete(c.adapter.fabric.cqs, c.num)
 	return nil
 }
@@ -156,6 +160,9 @@ func (c *CQ) write(q *QP, entry *completion) {
 	}
 	b := c.spec.entry(c.produced)
 	flags := entry.layOut(b, q)
+	if c.spec.Clock != nil && entry.syndrome == succeeded {
+		be.PutUint64(b[cqeTimestamp:], c.spec.Clock())
+	}
 	if n := len(entry.payload); n > cqeSize/2 {
 		flags |= cqeScatter64
 		copy(c.spec.Ring.From(int(c.produced&(c.spec.Entries-1))*c.spec.Stride), entry.payload)
@@ -172,7 +179,7 @@ func (c *CQ) write(q *QP, entry *completion) {
 		c.lastSolicited, c.everSolicited = c.produced, true
 	}
 	if c.arming == armedForAny || c.arming == armedForSolicited && urgent {
-		c.fire()
+		c.announce(1)
 	}
 }
 
@@ -199,13 +206,14 @@ func (c *CQ) arm(word uint32) (current bool) {
 	c.arming = max(c.arming, wanted)
 	unseen := (c.produced - word) & mask24
 	if unseen > 0 && (wanted == armedForAny || c.everSolicited && c.produced-c.lastSolicited < unseen) {
-		c.fire()
+		c.announce(int(unseen))
 	}
 	return true
 }
 
 func (c *CQ) fire() {
 	c.arming = disarmed
+	c.moderation.stop()
 	c.sequence++
 	if c.latest != nil {
 		c.latest.counts.Interrupts++

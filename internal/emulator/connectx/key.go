@@ -59,6 +59,8 @@ type KeyContext struct {
 	PageShift   uint8
 	// Modifiable keys take UMR requests, and Revocable ones a peer's invalidation.
 	Modifiable, Revocable bool
+	// These let accesses overtake each other on the bus. Here none does.
+	RelaxedWrites, RelaxedReads bool
 }
 
 // ParseKeyContext reads the form that commands and UMR requests carry.
@@ -69,6 +71,7 @@ func ParseKeyContext(c ifc.Mkc) KeyContext {
 		Start:  c.StartAddr(), Base: c.StartAddr(), Length: c.Len(), Unbounded: c.Length64(),
 		Translation: Translation(c.AccessMode42()<<2 | c.AccessMode10()), PageShift: c.LogPageSize(),
 		Modifiable: c.UmrEn(), Revocable: c.EnRinval(),
+		RelaxedWrites: c.RelaxedOrderingWrite(), RelaxedReads: c.RelaxedOrderingRead(),
 	}
 }
 

@@ -64,6 +64,7 @@ const (
 	cqeUserIndex = 32
 	cqeImmediate = 36
 	cqeByteCount = 44
+	cqeTimestamp = 48
 	cqeSyndrome  = 55
 	cqeQPNumber  = 56
 	cqeCounter   = 60 // shares a word with op_own

@@ -57,6 +57,8 @@ type QPContext struct {
 	InitiatorDepth, ResponderResources int
 	Timeout, Retries                   uint8
 	RNRTimer, RNRRetries               uint8
+	// ECE is the options that were agreed.
+	ECE uint32
 }
 
 // Move is a command that changes a queue pair.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/card"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/guest/protocol"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -121,6 +122,12 @@ func BreakCardConnections(ctx context.Context) error { return order(ctx, breakAl
 func CardCounts(ctx context.Context) ([]connectx.QPCounts, error) {
 	a, err := ask(ctx, request{Card: reportCounts})
 	return a.Counts, err
+}
+
+// CardReport returns the card's keys and queue pairs, and its commands since the last report.
+func CardReport(ctx context.Context) (card.Report, error) {
+	a, err := ask(ctx, request{Card: reportState})
+	return a.Report, err
 }
 
 // KillCard makes the card stop answering. The driver notices within seconds.

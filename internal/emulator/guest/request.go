@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/card"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/guest/protocol"
 )
@@ -20,6 +21,7 @@ type request struct {
 type answer struct {
 	Error  string              `json:",omitempty"`
 	Counts []connectx.QPCounts `json:",omitempty"`
+	Report card.Report         `json:",omitzero"`
 }
 
 // ask waits for the host's answer.
@@ -52,7 +54,7 @@ func (p *process) answer(ctx context.Context, data []byte, shared string) json.R
 	case r.Build != nil:
 		_, err = r.Build.Compile(ctx, shared)
 	case p.card != nil:
-		a.Counts, err = p.card.obey(r.Card)
+		a, err = p.card.obey(r.Card)
 	default:
 		err = errors.New("this guest has no software card")
 	}

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/card"
-	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 )
 
 // cardOrder is something that the host does to the guest's software card.
@@ -23,6 +22,7 @@ const (
 	revive       cardOrder = "revive"
 	breakAll     cardOrder = "break the connections"
 	reportCounts cardOrder = "counts"
+	reportState  cardOrder = "state"
 )
 
 // cardSlot is where the card goes on the guest's PCI bus. QEMU 10 crashes if a
@@ -61,7 +61,7 @@ func (p *process) addCard(config card.Config) error {
 	return nil
 }
 
-func (s *slot) obey(order cardOrder) (counts []connectx.QPCounts, err error) {
+func (s *slot) obey(order cardOrder) (a answer, err error) {
 	switch order {
 	case plugIn:
 		_, err = s.monitor.execute("device_add", map[string]any{"driver": "x-pci-proxy-dev", "id": "card", "fd": strconv.Itoa(s.proxyFD), "addr": cardSlot})
@@ -72,11 +72,13 @@ func (s *slot) obey(order cardOrder) (counts []connectx.QPCounts, err error) {
 	case breakAll:
 		s.card.FailConnections()
 	case reportCounts:
-		counts = s.card.Counts()
+		a.Counts = s.card.Counts()
+	case reportState:
+		a.Report = s.card.Report()
 	default:
 		err = fmt.Errorf("the card knows no order %q", order)
 	}
-	return counts, err
+	return a, err
 }
 
 // verdict returns what went wrong with the card, once QEMU has ended.

@@ -144,6 +144,9 @@ func (x CmdHcaCap) SetLogMaxMrwSz(v uint8)                 { set(x, 0x109, 7, ui
 func (x CmdHcaCap) SetLogMaxKlmListSize(v uint8)           { set(x, 0x11a, 6, uint32(v)) }
 func (x CmdHcaCap) SetUmrExtendedTranslationOffset(v bool) { setFlag(x, 0x118, v) }
 func (x CmdHcaCap) SetImaicl(v bool)                       { setFlag(x, 0x231, v) }
+func (x CmdHcaCap) SetRelaxedOrderingWrite(v bool)         { setFlag(x, 0xe8, v) }
+func (x CmdHcaCap) SetRelaxedOrderingRead(v bool)          { setFlag(x, 0x32a, v) }
+func (x CmdHcaCap) SetEceSupport(v bool)                   { setFlag(x, 0xa3, v) }
 func (x CmdHcaCap) SetMaxQpCnt(v uint16)                   { set(x, 0x186, 10, uint32(v)) }
 func (x CmdHcaCap) SetRc(v bool)                           { setFlag(x, 0x23f, v) }
 func (x CmdHcaCap) SetUc(v bool)                           { setFlag(x, 0x23e, v) }
@@ -359,6 +362,8 @@ func (x Mkc) TranslationsOctwordSize() uint32     { return get(x, 0x1a0, 32) }
 func (x Mkc) SetTranslationsOctwordSize(v uint32) { set(x, 0x1a0, 32, v) }
 func (x Mkc) LogPageSize() uint8                  { return uint8(get(x, 0x1da, 6)) }
 func (x Mkc) SetLogPageSize(v uint8)              { set(x, 0x1da, 6, uint32(v)) }
+func (x Mkc) RelaxedOrderingWrite() bool          { return get(x, 0xd, 1) != 0 }
+func (x Mkc) RelaxedOrderingRead() bool           { return get(x, 0x1d9, 1) != 0 }
 
 type DestroyFlowTableIn []byte
 
@@ -420,6 +425,8 @@ func (x Cqc) SetCEqnOrApuElement(v uint32) { set(x, 0xa0, 32, v) }
 func (x Cqc) LogPageSize() uint8           { return uint8(get(x, 0xc3, 5)) }
 func (x Cqc) DbrAddr() uint64              { return get64(x, 0x1c0) }
 func (x Cqc) SetDbrAddr(v uint64)          { set64(x, 0x1c0, v) }
+func (x Cqc) CqPeriod() uint16             { return uint16(get(x, 0x84, 12)) }
+func (x Cqc) CqMaxCount() uint16           { return uint16(get(x, 0x90, 16)) }
 
 type Wq []byte
 
@@ -478,8 +485,14 @@ func (x Sqc) Wq() Wq            { return Wq(x[48:]) }
 type CreateQpIn []byte
 
 func (CreateQpIn) Size() int     { return 272 }
+func (x CreateQpIn) Ece() uint32 { return get(x, 0xa0, 32) }
 func (x CreateQpIn) Qpc() Qpc    { return Qpc(x[24:]) }
 func (x CreateQpIn) Pas() []byte { return x[272:] }
+
+type CreateQpOut []byte
+
+func (CreateQpOut) Size() int         { return 16 }
+func (x CreateQpOut) SetEce(v uint32) { set(x, 0x60, 32, v) }
 
 type Rst2initQpIn []byte
 
@@ -487,7 +500,13 @@ func (Rst2initQpIn) Size() int              { return 272 }
 func (x Rst2initQpIn) Qpn() uint32          { return get(x, 0x48, 24) }
 func (x Rst2initQpIn) SetQpn(v uint32)      { set(x, 0x48, 24, v) }
 func (x Rst2initQpIn) OptParamMask() uint32 { return get(x, 0x80, 32) }
+func (x Rst2initQpIn) Ece() uint32          { return get(x, 0xa0, 32) }
 func (x Rst2initQpIn) Qpc() Qpc             { return Qpc(x[24:]) }
+
+type Rst2initQpOut []byte
+
+func (Rst2initQpOut) Size() int         { return 16 }
+func (x Rst2initQpOut) SetEce(v uint32) { set(x, 0x60, 32, v) }
 
 type QueryQpOut []byte
 

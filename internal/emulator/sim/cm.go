@@ -56,6 +56,7 @@ type cmID struct {
 	backlog       int  // room for requests that have not been read
 
 	class      uint8
+	mtu        uint8 // of the path
 	ackTimeout uint8
 
 	link                linkState

@@ -248,8 +248,19 @@ func resolveRoute(c *cmCommand, request *abi.RdmaUcmResolveRoute) error {
 	case !id.dev.InfiniBand && standsForAny(id.local.Addr()):
 		return syscall.ENODEV // a RoCE route needs an interface
 	}
-	id.state = cmRouteResolved
+	id.state, id.mtu = cmRouteResolved, id.dev.mtu()
 	c.cm.notify(id, RouteResolved, 0)
+	return nil
+}
+
+// setPath takes the place of resolveRoute. Of the record, only the MTU counts here.
+func (cm *connectionManager) setPath(id *cmID, path *abi.IbPathRecData) error {
+	const mtuByte, mtuBits = 54, 0x3f
+	if id.state != cmAddressResolved || path.Flags != abi.IB_PATH_GMP|abi.IB_PATH_PRIMARY|abi.IB_PATH_BIDIRECTIONAL {
+		return syscall.EINVAL
+	}
+	id.state, id.mtu = cmRouteResolved, abi.Bytes(&path.PathRec)[mtuByte]&mtuBits
+	cm.notify(id, RouteResolved, 0)
 	return nil
 }
 
@@ -278,7 +289,7 @@ func queryRoute(c *cmCommand, request *abi.RdmaUcmQuery) error {
 		path, record := c.cm.path(id), &response.IbRoute[0]
 		record.Sgid, record.Dgid, record.Pkey = d.gids[path.Grh.SgidIndex].address.As16(), path.Grh.Dgid, connectx.DefaultPKey
 		if id.state >= cmRouteResolved {
-			response.NumPaths, record.Mtu, record.Reversible = 1, uint32(d.mtu()), 1
+			response.NumPaths, record.Mtu, record.Reversible = 1, uint32(id.mtu), 1
 			record.Slid, record.Dlid = bits.ReverseBytes16(d.lid()), bits.ReverseBytes16(path.Dlid)
 			record.HopLimit, record.TrafficClass, record.PacketLifeTime = path.Grh.HopLimit, id.class, id.ackTimeout-1
 		}

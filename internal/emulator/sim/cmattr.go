@@ -28,7 +28,7 @@ func initQPAttr(c *cmCommand, request *abi.RdmaUcmInitQpAttr) error {
 		}
 	case state == uint32(stateRTR) && peerKnown:
 		attr.QpAttrMask = setState | toRTR | setResponderResources | setRNRTimer
-		attr.AhAttr, attr.PathMtu, attr.DestQpNum = c.cm.path(id), uint32(id.dev.mtu()), id.peerQP
+		attr.AhAttr, attr.PathMtu, attr.DestQpNum = c.cm.path(id), uint32(id.mtu), id.peerQP
 		attr.RqPsn, attr.MaxDestRdAtomic = id.psn, id.responderResources
 	case state == uint32(stateRTS) && peerKnown:
 		attr.QpAttrMask = setState | setSendPSN | retryCounts | setInitiatorDepth

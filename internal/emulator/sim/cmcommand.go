@@ -116,6 +116,8 @@ func setOption(c *cmCommand, request *abi.RdmaUcmSetOption) error {
 	switch {
 	case err != nil:
 		return err
+	case request.Level == abi.RDMA_OPTION_IB && request.Optname == abi.RDMA_OPTION_IB_PATH && request.Optval != 0:
+		return c.cm.setPath(id, new(abi.Decode[abi.IbPathRecData](userBytes(request.Optval, int(request.Optlen)))))
 	case request.Level != abi.RDMA_OPTION_ID || request.Optname > abi.RDMA_OPTION_ID_ACK_TIMEOUT:
 		return syscall.ENOSYS
 	case request.Optval == 0:

@@ -44,8 +44,8 @@ const (
 )
 
 // connectionEvent is an event with the sender's parameters, as the receiver sees them.
-func connectionEvent(event CMEventType, sent *abi.RdmaUcmConnParam, room uint8) (e abi.RdmaUcmEventResp) {
-	e.Event = uint32(event)
+func connectionEvent(event CMEventType, sent *abi.RdmaUcmConnParam, ece abi.RdmaUcmEce, room uint8) (e abi.RdmaUcmEventResp) {
+	e.Event, e.Ece = uint32(event), ece
 	seen := e.Param.Conn()
 	*seen = abi.RdmaUcmConnParam{
 		QpNum: sent.QpNum, Srq: sent.Srq, FlowControl: sent.FlowControl, PrivateDataLen: room,
@@ -94,7 +94,7 @@ func connect(c *cmCommand, request *abi.RdmaUcmConnect) error {
 	id.state, id.link, id.qp = cmConnecting, linkRequestSent, params.QpNum
 	id.responderResources, id.initiatorDepth = params.ResponderResources, params.InitiatorDepth
 	id.retries = min(params.RetryCount, maxRetryCount)
-	c.cm.request(id, connectionEvent(ConnectRequest, params, requestPrivateData), messageTries)
+	c.cm.request(id, connectionEvent(ConnectRequest, params, request.Ece, requestPrivateData), messageTries)
 	return nil
 }
 
@@ -122,7 +122,7 @@ func (cm *connectionManager) deliverRequest(id *cmID, event abi.RdmaUcmEventResp
 	}
 	passive := cm.newID(listener.file, 0)
 	passive.state, passive.local, passive.remote, passive.dev = cmConnecting, id.remote, id.local, target
-	passive.class, passive.ackTimeout, passive.retries = id.class, id.ackTimeout, id.retries
+	passive.class, passive.mtu, passive.ackTimeout, passive.retries = id.class, id.mtu, id.ackTimeout, id.retries
 	event.Uid, event.Id = listener.uid, passive.number
 	if !cm.offer(&cmEvent{event, listener, passive}) {
 		cm.destroy(passive)
@@ -158,7 +158,7 @@ func accept(c *cmCommand, request *abi.RdmaUcmAccept) error {
 			c.cm.notify(id, Unreachable, syscall.ETIMEDOUT)
 		})
 		if peer != nil && peer.link == linkRequestSent {
-			event := connectionEvent(ConnectResponse, params, replyPrivateData)
+			event := connectionEvent(ConnectResponse, params, request.Ece, replyPrivateData)
 			peer.link = linkReplyReceived
 			peer.learn(id, event.Param.Conn())
 			c.cm.post(peer, event)

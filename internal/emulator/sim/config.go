@@ -50,6 +50,10 @@ type DeviceConfig struct {
 	// NoWriteCombining leaves out BlueFlame, as in many virtual machines.
 	NoWriteCombining bool
 	NoWindows        bool
+	// NoECE leaves out enhanced connection establishment. With it, LacksECE are options
+	// that this adapter lacks.
+	NoECE    bool
+	LacksECE uint32
 	// NoRoCE leaves a port that is active and has no GID, as a switchdev uplink's.
 	NoRoCE bool
 	// NoAddresses leaves the interface without IP addresses.
@@ -68,6 +72,16 @@ type DeviceConfig struct {
 }
 
 const defaultUARs = 256
+
+// ECE is the options of an adapter that lacks none: version 1, and four bits.
+const ECE = 1<<28 | 0b1111
+
+func (c *DeviceConfig) ece() uint32 {
+	if c.NoECE {
+		return 0
+	}
+	return ECE &^ c.LacksECE
+}
 
 func (c *Config) withDefaults() Config {
 	var full Config

@@ -155,6 +155,13 @@ func getContext(c *command) error {
 		LogUarSize:  uint32(bits.TrailingZeros(connectx.UARSize)), NumUarsPerPage: uint32(ctx.kernel.config.PageSize / connectx.UARSize),
 	}
 	response.ResponseLength = uint32(min(len(c.out(abi.UVERBS_ATTR_UHW_OUT)), len(abi.Bytes(&response))))
+	response.ClockInfoVersions = 1 << abi.MLX5_IB_CLOCK_INFO_V1
+	if ctx.kernel.config.PageSize == connectx.UARSize {
+		response.CompMask |= abi.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET
+	}
+	if !ctx.dev.NoECE {
+		response.CompMask |= abi.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE
+	}
 	if !ctx.dev.NoWriteCombining {
 		response.BfRegSize = connectx.BlueFlameSize
 	}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"syscall"
+	"time"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
@@ -13,6 +14,7 @@ import (
 type cq struct {
 	users
 	hardware    *connectx.CQ
+	vector      uint32
 	memory      queueMemory
 	channel     *eventFile
 	completions eventCount
@@ -60,12 +62,16 @@ func createCQ(c *command) (err error) {
 	ctx, payload := c.ctx, c.in(abi.UVERBS_ATTR_UHW_IN)
 	driver, options := abi.Decode[abi.Mlx5IbCreateCq](payload), get[uint64](c, abi.UVERBS_ATTR_CREATE_CQ_FLAGS)
 	queue := &cq{
+		vector:  get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_COMP_VECTOR),
 		channel: c.eventFile(abi.UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL),
 		events:  c.eventTarget(abi.UVERBS_ATTR_CREATE_CQ_EVENT_FD, abi.UVERBS_ATTR_CREATE_CQ_USER_HANDLE),
 	}
 	spec := connectx.CQSpec{IgnoreOverrun: options&abi.IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN != 0, Strict: true, Notify: queue.notify, CaughtUp: queue.caughtUp}
 	spec.Entries = uint32(extent.CeilPowerOfTwo(min(int(get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_CQE)), connectx.MaxCQEntries) + 1))
 	spec.Stride = int(driver.CqeSize)
+	if options&abi.IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION != 0 {
+		spec.Clock = ticks
+	}
 	if c.find(abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX) != nil {
 		spec.UAR = ctx.uars[get[uint32](c, abi.MLX5_IB_ATTR_CREATE_CQ_UAR_INDEX)]
 	} else if driver.Flags&abi.MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX != 0 {
@@ -73,7 +79,7 @@ func createCQ(c *command) (err error) {
 	}
 	switch {
 	case spec.Entries > connectx.MaxCQEntries || options&^coreFlags != 0 ||
-		get[uint32](c, abi.UVERBS_ATTR_CREATE_CQ_COMP_VECTOR) >= completionVectors,
+		queue.vector >= completionVectors,
 		len(payload) < int(unsafe.Offsetof(driver.Flags)) || driver.Flags&^driverFlags != 0 ||
 			driver.Reserved0 != 0 || driver.Reserved1 != 0,
 		spec.Stride != 64 && spec.Stride != 128:
@@ -95,4 +101,18 @@ func createCQ(c *command) (err error) {
 	put(c, abi.UVERBS_ATTR_CREATE_CQ_RESP_CQE, spec.Entries-1)
 	put(c, abi.UVERBS_ATTR_UHW_OUT, queue.hardware.Number())
 	return nil
+}
+
+func modifyCQ(c *command, request *abi.IbUverbsExModifyCq, _ *noResponse) error {
+	const moderate = 1
+	queue, err := lookUp[*cq](c.ctx, abi.UVERBS_OBJECT_CQ, request.CqHandle)
+	switch {
+	case request.AttrMask > moderate:
+		return syscall.EOPNOTSUPP
+	case request.AttrMask == 0 || request.Reserved != 0 || request.Attr.CqPeriod > connectx.MaxModerationPeriod:
+		return syscall.EINVAL
+	case err == nil:
+		queue.hardware.Moderate(int(request.Attr.CqCount), time.Duration(request.Attr.CqPeriod)*time.Microsecond)
+	}
+	return err
 }

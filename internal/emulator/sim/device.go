@@ -55,7 +55,7 @@ func (k *Kernel) newDevice(position int, shape DeviceConfig) *device {
 		d.addresses = []netip.Addr{hostIn(fabric4, position+1), hostIn(fabric6, position+1)}
 	}
 	d.adapter = k.fabric.AddAdapter(connectx.AdapterSpec{
-		Memory: processMemory{}, PageSize: k.config.PageSize, MTU: d.MTU, LID: d.lid(), WriteCombining: !d.NoWriteCombining,
+		Memory: processMemory{}, PageSize: k.config.PageSize, MTU: d.MTU, LID: d.lid(), WriteCombining: !d.NoWriteCombining, ECE: d.ece(),
 	})
 	switch {
 	case d.InfiniBand:

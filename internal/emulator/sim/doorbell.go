@@ -13,7 +13,7 @@ import (
 // ordinary memory, from which the hook passes each store on to the adapter.
 type registerPage struct {
 	ctx   *context
-	uar   *connectx.UAR
+	uar   *connectx.UAR // nil in the page of the clock's counter
 	bytes []byte
 	// dirty says that a half of a register may hold more than the present write.
 	dirty [connectx.UARSize / connectx.BlueFlameHalf]bool
@@ -28,7 +28,7 @@ func (k *Kernel) ring(register unsafe.Pointer) {
 		k.gap(BeforeArm)
 		k.ringLocked(register, offset)
 		k.gap(AfterArm)
-	} else if !k.fabric.Paused() {
+	} else if offset == 0 || !k.fabric.Paused() {
 		k.ringLocked(register, offset)
 	}
 }
@@ -43,7 +43,9 @@ func (k *Kernel) ringLocked(register unsafe.Pointer, offset int) {
 		}
 		k.lastPage = page
 	}
-	if !page.ctx.gone {
+	if page.uar == nil {
+		page.tick()
+	} else if !page.ctx.gone {
 		page.pass(offset)
 	}
 }

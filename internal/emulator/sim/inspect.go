@@ -63,6 +63,23 @@ func (u *Usage) addObjects(d *device) {
 	}
 }
 
+// QueuesByVector counts the completion queues that each interrupt serves.
+func (k *Kernel) QueuesByVector() map[uint32]int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	counts := map[uint32]int{}
+	for _, d := range k.devices {
+		for _, ctx := range d.contexts {
+			for _, h := range ctx.handles {
+				if queue, ok := h.object.(*cq); ok {
+					counts[queue.vector]++
+				}
+			}
+		}
+	}
+	return counts
+}
+
 // Exposure is memory that a peer can reach.
 type Exposure struct {
 	Key uint32

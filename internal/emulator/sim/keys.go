@@ -40,6 +40,7 @@ const (
 	mayRead         access = abi.IB_UVERBS_ACCESS_REMOTE_READ
 	mayUpdate       access = abi.IB_UVERBS_ACCESS_REMOTE_ATOMIC
 	mayBind         access = abi.IB_UVERBS_ACCESS_MW_BIND
+	relaxed         access = abi.IB_UVERBS_ACCESS_RELAXED_ORDERING
 
 	remoteRights = mayWrite | mayRead | mayUpdate
 	// writing is what makes Linux pin for writing.
@@ -121,6 +122,7 @@ func registerRegion(c *command, request *abi.IbUverbsRegMr, response *abi.IbUver
 	if r.key, err = c.ctx.dev.regionKey(connectx.KeyContext{
 		Domain: domain.num, QP: connectx.AnyQP, Rights: connectx.LocalRead | flags.rights(),
 		Start: request.HcaVa, Base: request.Start, Length: request.Length,
+		RelaxedWrites: flags&relaxed != 0, RelaxedReads: flags&relaxed != 0,
 	}); err != nil {
 		k.unpin(&r.pin)
 		return err

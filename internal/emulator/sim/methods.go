@@ -157,6 +157,7 @@ var writeCommands = map[uint64]func(*command) error{
 
 	abi.IB_USER_VERBS_CMD_FLAG_EXTENDED | abi.IB_USER_VERBS_EX_CMD_QUERY_DEVICE: written(QueryDevice, queryDeviceExtended),
 	abi.IB_USER_VERBS_CMD_FLAG_EXTENDED | abi.IB_USER_VERBS_EX_CMD_MODIFY_QP:    written(ModifyQP, modifyQPExtended),
+	abi.IB_USER_VERBS_CMD_FLAG_EXTENDED | abi.IB_USER_VERBS_EX_CMD_MODIFY_CQ:    written(ModifyCQ, modifyCQ),
 }
 
 func invokeWrite(c *command) error {

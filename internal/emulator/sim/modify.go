@@ -12,7 +12,13 @@ import (
 
 func modifyQPExtended(c *command, request *abi.IbUverbsExModifyQp, response *abi.IbUverbsExModifyQpResp) error {
 	response.ResponseLength = uint32(unsafe.Sizeof(*response))
-	return modifyQP(c, &request.Base, nil)
+	if err := modifyQP(c, &request.Base, nil); err != nil {
+		return err
+	}
+	q, _ := lookUp[*qp](c.ctx, abi.UVERBS_OBJECT_QP, request.Base.QpHandle)
+	agreed := q.hardware.AgreeECE(get[abi.Mlx5IbModifyQp](c, abi.UVERBS_ATTR_UHW_IN).EceOptions)
+	put(c, abi.UVERBS_ATTR_UHW_OUT, abi.Mlx5IbModifyQpResp{ResponseLength: uint32(sizeOf[abi.Mlx5IbModifyQpResp]()), EceOptions: agreed})
+	return nil
 }
 
 // controlledQKey marks a Q_Key that needs a privilege.

@@ -114,7 +114,7 @@ func createQP(c *command) error {
 	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_CAP, capacity)
 	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, q.hardware.Number())
 	const noRegister = 1 << 31
-	put(c, abi.UVERBS_ATTR_UHW_OUT, abi.Mlx5IbCreateQpResp{BfregIndex: noRegister})
+	put(c, abi.UVERBS_ATTR_UHW_OUT, abi.Mlx5IbCreateQpResp{BfregIndex: noRegister, EceOptions: ctx.dev.adapter.OfferECE(driver.EceOptions)})
 	return nil
 }
 

@@ -66,7 +66,10 @@ func queryDeviceExtended(c *command, request *abi.IbUverbsExQueryDevice, respons
 	if request.CompMask != 0 || request.Reserved != 0 {
 		return syscall.EINVAL
 	}
-	whole := abi.IbUverbsExQueryDeviceResp{DeviceCapFlagsEx: c.ctx.dev.capabilities()}
+	whole := abi.IbUverbsExQueryDeviceResp{
+		DeviceCapFlagsEx: c.ctx.dev.capabilities(), HcaCoreClock: connectx.ClockKHz, TimestampMask: math.MaxInt64,
+		CqModerationCaps: abi.IbUverbsCqModerationCaps{MaxCqModerationCount: connectx.MaxModerationCount, MaxCqModerationPeriod: connectx.MaxModerationPeriod},
+	}
 	response.length = uint32(copy(c.out(abi.UVERBS_ATTR_CORE_OUT), abi.Bytes(&whole)))
 	const driverResponseLength = 8
 	put(c, abi.UVERBS_ATTR_UHW_OUT, [2]uint32{0, driverResponseLength})

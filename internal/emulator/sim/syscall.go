@@ -36,6 +36,7 @@ const (
 	CreateAH      Syscall = "CREATE_AH"
 	DestroyAH     Syscall = "AH_DESTROY"
 	CreateCQ      Syscall = "CQ_CREATE"
+	ModifyCQ      Syscall = "MODIFY_CQ"
 	DestroyCQ     Syscall = "CQ_DESTROY"
 	CreateQP      Syscall = "QP_CREATE"
 	ModifyQP      Syscall = "MODIFY_QP"

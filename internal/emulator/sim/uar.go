@@ -56,8 +56,8 @@ func allocUAR(c *command) error {
 	return nil
 }
 
-// Map maps a UAR page. The mapping keeps the context alive, as it keeps the file.
-func (ctx *context) Map(offset int64, length int, _ sys.MapAccess) (registers []byte, err error) {
+// Map maps a UAR page, or one of the clock. The mapping keeps the context alive, as it keeps the file.
+func (ctx *context) Map(offset int64, length int, access sys.MapAccess) (registers []byte, err error) {
 	k := ctx.kernel
 	err = ctx.do(func() error {
 		if err := k.syscalls.Decide(MapFile); err != nil {
@@ -65,11 +65,15 @@ func (ctx *context) Map(offset int64, length int, _ sys.MapAccess) (registers []
 		}
 		page := k.config.PageSize
 		first := uint32((offset - int64(firstMapPage*page)) / connectx.UARSize)
+		number := offset / int64(page)
+		ofClock := number == clockRulePage || number == clockCounterPage
 		switch {
 		case ctx.gone:
 			return os.NewSyscallError("mmap", syscall.EIO)
-		case offset%int64(page) != 0 || extent.RoundUp(length, page) != page || ctx.uars[first] == nil:
+		case offset%int64(page) != 0 || extent.RoundUp(length, page) != page || ctx.uars[first] == nil && !ofClock:
 			return os.NewSyscallError("mmap", syscall.EINVAL)
+		case ofClock && access != sys.ReadOnly:
+			return os.NewSyscallError("mmap", syscall.EPERM)
 		}
 		m, err := k.mapPages(page)
 		if err != nil {
@@ -77,6 +81,10 @@ func (ctx *context) Map(offset int64, length int, _ sys.MapAccess) (registers []
 		}
 		m.device, registers = ctx, m.bytes[:length:length]
 		ctx.holds++
+		if ofClock {
+			k.showClock(ctx, number, m.bytes)
+			return nil
+		}
 		for i := range page / connectx.UARSize {
 			region := &registerPage{ctx: ctx, uar: ctx.uars[first+uint32(i)], bytes: m.bytes[i*connectx.UARSize:][:connectx.UARSize]}
 			k.registers[extent.Of(region.bytes).Start] = region

@@ -36,12 +36,14 @@ type context struct {
 	// namesByIndex is true if completions carry an index that we chose for the
 	// queue pair (CQE version 1), and false if only its number.
 	namesByIndex bool
+	hasECE       bool
 	// hook is nil on an adapter.
 	hook func(register unsafe.Pointer)
 
 	memory    allocator
 	registers registers
 	pairs     pairTable
+	clock     clock
 }
 
 func open(device provider.Device, getContext provider.Command) (provider.Context, error) {
@@ -64,9 +66,11 @@ func open(device provider.Device, getContext provider.Command) (provider.Context
 	c := &context{
 		limits:       newLimits(&response),
 		namesByIndex: response.CqeVersion != 0,
+		hasECE:       response.CompMask&abi.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE != 0,
 		hook:         device.Kernel.DoorbellHook(),
 		memory:       allocator{device: device, lineSize: max(int(response.CacheLineSize), minCacheLine)},
 	}
+	c.clock.init(device, &response)
 	if err := c.registers.open(device, &response); err != nil {
 		return nil, err
 	}
@@ -79,5 +83,5 @@ func (*context) AllocPD(alloc provider.Command) error {
 	return alloc(nil, abi.Bytes(&response))
 }
 
-// Close lets go of the register pages. The kernel frees them with the file.
-func (c *context) Close() error { return c.registers.close() }
+// Close lets go of the mapped pages. The kernel frees them with the file.
+func (c *context) Close() error { return errors.Join(c.registers.close(), c.clock.close()) }

@@ -46,6 +46,14 @@ type CQ struct {
 }
 
 func (c *context) CreateCQ(depth int, create provider.CQCommand) (provider.CQ, error) {
+	cq, err := c.createCQ(depth, create)
+	if err != nil {
+		return nil, err
+	}
+	return cq, nil
+}
+
+func (c *context) createCQ(depth int, create provider.CQCommand) (*CQ, error) {
 	if depth >= maxCQEntries {
 		return nil, tooLarge("Depth", depth, maxCQEntries-1)
 	}

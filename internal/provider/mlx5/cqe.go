@@ -16,6 +16,7 @@ const (
 	cqeUserIndex    = 32
 	cqeImm          = 36
 	cqeByteCount    = 44
+	cqeTimestamp    = 48
 	cqeVendorError  = 54
 	cqeSyndrome     = 55
 	cqeQP           = 56

@@ -25,6 +25,7 @@ type QP struct {
 	context        *context
 	memory         *placement
 	sendCQ, recvCQ *CQ
+	eceOptions     uint32
 }
 
 func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (provider.QP, error) {
@@ -33,8 +34,7 @@ func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (pro
 		return nil, err
 	}
 	q := &QP{key: noPair, transport: spec.Transport, hook: c.hook, caps: shape.caps, context: c}
-	q.sendCQ, _ = spec.SendCQ.(*CQ)
-	q.recvCQ, _ = spec.RecvCQ.(*CQ)
+	q.sendCQ, q.recvCQ = ringOf(spec.SendCQ), ringOf(spec.RecvCQ)
 	q.srq, _ = spec.SRQ.(*SRQ)
 	if c.namesByIndex {
 		if q.key, err = c.pairs.reserve(); err != nil {
@@ -56,11 +56,15 @@ func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (pro
 		Uidx:       q.key,
 		BfregIndex: bell.uar,
 	}
+	if c.hasECE {
+		request.EceOptions = eceVersion1
+	}
 	var response abi.Mlx5IbCreateQpResp
 	if q.num, _, err = create(shape.caps, abi.Bytes(&request), abi.Bytes(&response)); err != nil {
 		c.registers.give(bell)
 		return nil, q.memory.abandon(err)
 	}
+	q.eceOptions = response.EceOptions
 	if !c.namesByIndex {
 		q.key = q.num
 	}

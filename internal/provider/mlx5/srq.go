@@ -13,18 +13,21 @@ import (
 // srqNext is the offset of the next entry's index, in an entry's first segment.
 const srqNext = 2
 
-// SRQ is a shared receive queue. Its entries complete in any order, so they
-// form a linked list, whose last entry is a spare that is never posted. It is
-// safe for concurrent use.
+// SRQ is a shared receive queue. Its entries complete in any order, so each names
+// the next, and one is always held for that. A post takes the nearest free entry, and
+// not the one that was freed first: the adapter is several times faster on a list that
+// runs straight through the ring. It is safe for concurrent use.
 type SRQ struct {
 	gate   provider.Gate
 	caps   provider.Caps
 	memory *placement
 	stride uintptr
 
-	mu                 sync.Mutex
-	head, tail, posted uint16
-	slots              table[srqSlot]
+	mu           sync.Mutex
+	held, posted uint16
+	slots        table[srqSlot]
+	free         []uint64 // a bit for each entry that is neither posted nor held
+	freeCount    int
 }
 
 type srqSlot struct {
@@ -49,9 +52,10 @@ func (c *context) CreateSRQ(depth, sges int, create provider.SRQCommand) (provid
 		memory: memory,
 		stride: uintptr(segments * segmentSize),
 		slots:  newTable[srqSlot](length),
+		free:   make([]uint64, (length+63)/64),
 	}
 	for index := 1; index < length; index++ {
-		s.link(uint16(index))
+		s.markFree(uint16(index))
 	}
 	request := abi.Mlx5IbCreateSrq{BufAddr: memory.ringAddress(), DbAddr: memory.recordAddress()}
 	var response abi.Mlx5IbCreateSrqResp
@@ -78,13 +82,14 @@ func (s *SRQ) PostRecv(requests []work.RecvWR) (posted int, err error) {
 		return 0, err
 	}
 	for ; posted < len(requests); posted++ {
-		wr, entry := &requests[posted], s.entry(s.head)
-		if s.head == s.tail || !writeList(unsafe.Add(entry, segmentSize), wr.SGEs, s.stride-segmentSize) {
+		wr, entry := &requests[posted], s.entry(s.held)
+		if s.freeCount == 0 || !writeList(unsafe.Add(entry, segmentSize), wr.SGEs, s.stride-segmentSize) {
 			err = refuseReceive(wr, &s.caps)
 			break
 		}
-		*s.slots.at(s.head) = srqSlot{id: wr.ID, busy: true}
-		s.head = load16(entry, srqNext)
+		*s.slots.at(s.held) = srqSlot{id: wr.ID, busy: true}
+		s.held = s.takeAfter(s.held)
+		*(*uint16)(unsafe.Add(entry, srqNext)) = bits.ReverseBytes16(s.held)
 		s.posted++
 	}
 	publishReceives(s.memory.word(recordRecvCount), s.posted)
@@ -95,19 +100,32 @@ func (s *SRQ) entry(index uint16) unsafe.Pointer {
 	return unsafe.Add(s.memory.ring.Base(), uintptr(index&s.slots.mask)*s.stride)
 }
 
-// link makes an entry the last of the list.
-func (s *SRQ) link(index uint16) {
-	*(*uint16)(unsafe.Add(s.entry(s.tail), srqNext)) = bits.ReverseBytes16(index)
-	s.tail = index
+func (s *SRQ) markFree(index uint16) {
+	s.free[index/64] |= 1 << (index % 64)
+	s.freeCount++
+}
+
+// takeAfter takes the first free entry after index, round the ring. There must be one.
+func (s *SRQ) takeAfter(index uint16) uint16 {
+	word := int(index / 64)
+	candidates := s.free[word] >> (index % 64) << (index % 64)
+	for candidates == 0 {
+		word = (word + 1) & (len(s.free) - 1)
+		candidates = s.free[word]
+	}
+	bit := bits.TrailingZeros64(candidates)
+	s.free[word] &^= 1 << bit
+	s.freeCount--
+	return uint16(word*64 + bit)
 }
 
 // retire frees an entry that has completed, and returns its request's ID. The
-// caller holds mu. A repeated completion must not tie a loop into the list.
+// caller holds mu. A repeated completion must not free it twice.
 func (s *SRQ) retire(index uint16) uint64 {
 	slot := s.slots.at(index)
 	if slot.busy {
 		slot.busy = false
-		s.link(index & s.slots.mask)
+		s.markFree(index & s.slots.mask)
 	}
 	return slot.id
 }

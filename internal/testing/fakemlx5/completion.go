@@ -27,7 +27,9 @@ type Entry [EntrySize]byte
 // The offsets of an entry's fields.
 const (
 	entryIndex       = 32
+	EntryApplication = 40
 	EntryByteCount   = 44
+	EntryTimestamp   = 48
 	EntryVendorError = 54
 	EntrySyndrome    = 55
 	EntryOpcode      = 56

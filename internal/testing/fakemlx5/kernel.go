@@ -12,6 +12,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
 )
@@ -24,6 +25,8 @@ type Shape struct {
 	// CQEVersion0 has completions name a queue pair by its number.
 	CQEVersion0 bool
 	InfiniBand  bool
+	// Extras adds a clock, moderation and enhanced connection establishment.
+	Extras bool
 	// FirstUAR is the id of the first page of registers.
 	FirstUAR uint32
 }
@@ -77,6 +80,9 @@ func (k *Kernel) Adopt(fd int, _ string) (sys.File, error) {
 	return nil, syscall.EBADF
 }
 
+// ClockRule is that of a clock at 156.25 MHz, which is about to wrap.
+var ClockRule = abi.Mlx5IbClockInfo{Sign: 2, Nsec: 1_700_000_000e9, Cycles: 1<<41 - 1000, Frac: 0x9abcdef, Mult: 1717986918, Shift: 28, Mask: 1<<41 - 1}
+
 // firstFd is beyond any real descriptor.
 const firstFd = 1 << 30
 
@@ -111,6 +117,11 @@ func (f *file) Read(event []byte) (int, error) {
 
 func (f *file) Map(offset int64, length int, _ sys.MapAccess) ([]byte, error) {
 	k := f.kernel
+	if int(offset)/k.PageSize() == abi.MLX5_IB_MMAP_CLOCK_INFO<<8 {
+		page, err := k.MapAnonymous(length)
+		copy(page, abi.Bytes(&ClockRule))
+		return page, err
+	}
 	if index := int(offset) / k.PageSize(); index < len(k.uarPages) && length == k.PageSize() {
 		return k.uarPages[index], nil
 	}

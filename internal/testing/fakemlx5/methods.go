@@ -12,6 +12,7 @@ const (
 	blueFlameSize = 512
 	maxEntrySize  = 512
 	maxRing       = 1 << 15
+	eceOptions    = 1<<28 | 0x5a5a
 
 	portActive, mtu4096            = 4, 5
 	linkInfiniBand, linkEthernet   = 1, 2
@@ -62,19 +63,23 @@ func (k *Kernel) query(c *command) bool {
 		if writeCommand(c)&^abi.IB_USER_VERBS_CMD_FLAG_EXTENDED != abi.IB_USER_VERBS_CMD_QUERY_DEVICE || c.attrs[coreOut] == nil {
 			return false
 		}
-		queryDevice(c)
+		k.queryDevice(c)
 	default:
 		return false
 	}
 	return true
 }
 
-func queryDevice(c *command) {
+func (k *Kernel) queryDevice(c *command) {
 	const many = 1 << 22
-	put(c, coreOut, abi.IbUverbsExQueryDeviceResp{ResponseLength: uint32(c.attrs[coreOut].Len), Base: abi.IbUverbsQueryDeviceResp{
+	response := abi.IbUverbsExQueryDeviceResp{ResponseLength: uint32(c.attrs[coreOut].Len), Base: abi.IbUverbsQueryDeviceResp{
 		VendorId: mellanox, VendorPartId: connectX5, PhysPortCnt: 1, AtomicCap: atomicHCA, DeviceCapFlags: abi.IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B,
 		MaxQpWr: maxRing, MaxSrqWr: maxRing - 1, MaxSge: 30, MaxSrqSge: 31, MaxCqe: many - 1, MaxMw: many, MaxQpRdAtom: 16, MaxQpInitRdAtom: 16,
-	}})
+	}}
+	if k.shape.Extras {
+		response.HcaCoreClock, response.CqModerationCaps = 156_250, abi.IbUverbsCqModerationCaps{MaxCqModerationCount: 1<<16 - 1, MaxCqModerationPeriod: 1<<12 - 1}
+	}
+	put(c, coreOut, response)
 	put(c, driverOut, abi.Mlx5IbQueryDeviceResp{ResponseLength: 8})
 }
 
@@ -92,6 +97,10 @@ func (k *Kernel) change(c *command) error {
 		return k.createQP(c)
 	case method{abi.UVERBS_OBJECT_SRQ, abi.UVERBS_METHOD_SRQ_CREATE}:
 		k.createSRQ(c)
+	case method{abi.UVERBS_OBJECT_MR, abi.UVERBS_METHOD_REG_DMABUF_MR}:
+		c.give(abi.UVERBS_ATTR_REG_DMABUF_MR_HANDLE, 0xdb)
+		put(c, abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, uint32(0xdb01))
+		put(c, abi.UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, uint32(0xdb02))
 	case method{abi.UVERBS_OBJECT_CQ, abi.UVERBS_METHOD_CQ_DESTROY}:
 		put(c, abi.UVERBS_ATTR_DESTROY_CQ_RESP, k.CQs[get[uint32](c, abi.UVERBS_ATTR_DESTROY_CQ_HANDLE)].events)
 	case method{abi.UVERBS_OBJECT_QP, abi.UVERBS_METHOD_QP_DESTROY}, method{abi.UVERBS_OBJECT_SRQ, abi.UVERBS_METHOD_SRQ_DESTROY}:
@@ -118,11 +127,14 @@ func (k *Kernel) getContext(c *command) error {
 	if !k.shape.NoWriteCombining {
 		response.BfRegSize = blueFlameSize
 	}
+	if k.shape.Extras {
+		response.CompMask, response.ClockInfoVersions = abi.MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE, 1<<abi.MLX5_IB_CLOCK_INFO_V1
+	}
 	if !k.shape.CQEVersion0 {
 		response.CqeVersion = request.MaxCqeVersion
 	}
 	put(c, abi.UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, uint32(1))
-	put(c, abi.UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT, uint64(0))
+	put(c, abi.UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT, uint64(abi.IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS))
 	put(c, driverOut, response)
 	c.hide(abi.UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT)
 	return nil
@@ -188,6 +200,14 @@ func (k *Kernel) invoke(c *command) error {
 		}
 	case abi.IB_USER_VERBS_CMD_MODIFY_QP:
 		c.show(coreIn, get[abi.IbUverbsModifyQp](c, coreIn))
+	case abi.IB_USER_VERBS_CMD_FLAG_EXTENDED | abi.IB_USER_VERBS_EX_CMD_MODIFY_QP:
+		request := get[abi.Mlx5IbModifyQp](c, driverIn)
+		c.show(coreIn, get[abi.IbUverbsExModifyQp](c, coreIn))
+		c.show(driverIn, request)
+		put(c, coreOut, abi.IbUverbsExModifyQpResp{})
+		put(c, driverOut, abi.Mlx5IbModifyQpResp{EceOptions: request.EceOptions & eceOptions})
+	case abi.IB_USER_VERBS_CMD_FLAG_EXTENDED | abi.IB_USER_VERBS_EX_CMD_MODIFY_CQ:
+		c.show(coreIn, get[abi.IbUverbsExModifyCq](c, coreIn))
 	default:
 		return syscall.EOPNOTSUPP
 	}

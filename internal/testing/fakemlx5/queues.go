@@ -106,7 +106,11 @@ func (k *Kernel) createQP(c *command) error {
 	c.give(abi.UVERBS_ATTR_CREATE_QP_HANDLE, handle)
 	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_CAP, get[abi.IbUverbsQpCap](c, abi.UVERBS_ATTR_CREATE_QP_CAP))
 	put(c, abi.UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, qp.Num)
-	put(c, driverOut, abi.Mlx5IbCreateQpResp{BfregIndex: 1 << 31})
+	response := abi.Mlx5IbCreateQpResp{BfregIndex: 1 << 31}
+	if request.EceOptions != 0 {
+		response.EceOptions = eceOptions
+	}
+	put(c, driverOut, response)
 	request.BufAddr, request.DbAddr, request.Uidx = 0, 0, 0
 	c.show(driverIn, request)
 	// The kernel takes the rings' sizes from the driver's payload.

@@ -78,6 +78,12 @@ var syndromes = []uint8{0x01, 0x02, 0x04, 0x05, 0x06, 0x10, 0x11, 0x12, 0x13, 0x
 // randomEntry has noise in every field, and now and then is to be a failure.
 func (w *Walk) randomEntry() (entry fakemlx5.Entry, failed bool) {
 	w.fill(entry[:])
+	if rule := &fakemlx5.ClockRule; w.scenario.Shape.Extras {
+		entry[fakemlx5.EntryApplication] = 0 // 1 would be tag matching, to the poll that gives times
+		// Within half a minute of the rule, beyond which libmlx5's arithmetic overflows.
+		ticks := rule.Cycles + w.random.Uint64N(1<<33) - 1<<32
+		binary.BigEndian.PutUint64(entry[fakemlx5.EntryTimestamp:], ticks&rule.Mask|w.random.Uint64()&^rule.Mask)
+	}
 	if w.random.UintN(8) != 0 {
 		return entry, false
 	}
@@ -131,19 +137,16 @@ func (w *Walk) takeReceive(p *pair) (counter uint16, ok bool) {
 		return counter, true
 	}
 	s := &w.shared
-	for ; s.taken != uint16(s.Record.Word(0)) && len(s.filling) < 3; s.taken++ {
-		s.filling = append(s.filling, s.next)
-		s.next = binary.BigEndian.Uint16(s.ring()[int(s.next)*s.Stride+srqNext:]) % (srqDepth + 1)
-	}
-	if len(s.filling) == 0 {
+	if len(s.posted) == 0 {
 		return 0, false
 	}
-	index := w.random.IntN(len(s.filling))
+	// Up to three messages arrive at once.
+	index := w.random.IntN(min(len(s.posted), 3))
 	if index != 0 {
 		w.Seen[Case{What: OutOfOrder}]++
 	}
-	counter = s.filling[index]
-	s.filling = slices.Delete(s.filling, index, index+1)
+	counter = s.posted[index]
+	s.posted = slices.Delete(s.posted, index, index+1)
 	return counter, true
 }
 
@@ -151,12 +154,24 @@ func (w *Walk) takeReceive(p *pair) (counter uint16, ok bool) {
 type sharedQueue struct {
 	*fakemlx5.SRQ
 	taken, next uint16
-	// filling holds the entries of messages that are still arriving.
-	filling []uint16
+	posted      []uint16 // entries, in the order of the list
 }
 
-// ring leaves out the half that libmlx5 keeps for on-demand paging.
-func (s *sharedQueue) ring() []byte { return s.Ring[:(srqDepth+1)*s.Stride] }
+// followShared follows the SRQ's list up to its record, and returns the new entries' buffers.
+func (w *Walk) followShared() (lists []byte) {
+	const terminator = "\x00\x00\x00\x00\x00\x00\x01\x00"
+	for s := &w.shared; s.taken != uint16(s.Record.Word(0)); s.taken++ {
+		entry := s.Ring[int(s.next)*s.Stride:][:s.Stride]
+		for segment := range slices.Chunk(entry[fakemlx5.SegmentSize:], fakemlx5.SegmentSize) {
+			if lists = append(lists, segment...); bytes.HasPrefix(segment, []byte(terminator)) {
+				break
+			}
+		}
+		s.posted, w.SharedOrder = append(s.posted, s.next), append(w.SharedOrder, s.next)
+		s.next = binary.BigEndian.Uint16(entry[srqNext:]) % (srqDepth + 1)
+	}
+	return lists
+}
 
 // margin is how far from its wrap a counter starts.
 const margin = 300
@@ -204,6 +219,8 @@ func (w *Walk) pumpReceives(p *pair, count int) {
 	for ; count > 0 && w.err == nil; count -= depth {
 		posted, err := w.library.PostRecv(slot, requests[:min(depth, count)])
 		w.check(err)
+		w.followShared()
+		w.SharedOrder = w.SharedOrder[:0]
 		for range posted {
 			counter, _ := w.takeReceive(p)
 			cq.Produce(p.QP, fakemlx5.Recv, counter, &flushed)

@@ -4,7 +4,11 @@
 // libmlx5's walks, against which the mlx5 provider is tested with no C.
 package oracle
 
-import "github.com/verbena-rdma/verbena/uverbs"
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/uverbs"
+)
 
 // SharedQueue stands for the SRQ where a queue pair's slot is expected.
 const SharedQueue = -1
@@ -14,18 +18,25 @@ const SharedQueue = -1
 // the caller picks. A datagram's Path is the number of its address handle.
 type Library interface {
 	Register(buf []byte, access uverbs.Access) (key uint32, err error)
+	RegisterDMABuf(buf uverbs.DMABuf, access uverbs.Access) (lkey, rkey uint32, err error)
 	AllocMW() (key uint32, err error)
 	CreateCQ(depth int) (granted int, err error)
+	CreateTimedCQ(depth int) (granted int, err error)
+	Moderate(cq, count int, period time.Duration) error
 	// CreateSRQ makes the one shared receive queue.
 	CreateSRQ(config uverbs.SRQConfig) (granted uverbs.SRQConfig, err error)
 	CreateAH(path uverbs.AHAttr) error
 	CreateQP(slot int, spec QPSpec) (num uint32, granted Sizes, err error)
 	ModifyQP(slot int, attr uverbs.QPAttr, mask uverbs.QPAttrMask) error
+	ECE(slot int) uverbs.ECE
+	ProposeECE(slot int, peer uverbs.ECE) error
 	DestroyQP(slot int) error
 
 	PostSend(slot int, requests []uverbs.SendWR) (int, error)
 	PostRecv(slot int, requests []uverbs.RecvWR) (int, error)
 	Poll(cq int, into []uverbs.Completion) (int, error)
+	// Times are those of the latest Poll.
+	Times(cq int) []time.Time
 	Arm(cq int, solicitedOnly bool) error
 	// TakeEvent waits for one completion event.
 	TakeEvent(cq int) error

@@ -40,7 +40,7 @@ var (
 	deep = append([]QPSpec{{Type: uverbs.RC, Sizes: Sizes{32, 256, 2, 1, 64}}}, everyTransport[1:]...)
 )
 
-// Scenarios come to 2,000,000 steps.
+// Scenarios come to 2,100,000 steps.
 var Scenarios = []Scenario{
 	{Name: "transports", QPs: everyTransport, CQDepths: [2]int{31, 16}, Steps: 500_000, Churn: true},
 	{Name: "shared", QPs: allShared, CQDepths: [2]int{15, 7}, Steps: 200_000, Churn: true},
@@ -50,5 +50,6 @@ var Scenarios = []Scenario{
 	{Name: "no-write-combining", Shape: fakemlx5.Shape{NoWriteCombining: true}, QPs: everyTransport, CQDepths: [2]int{31, 16}, Steps: 100_000, Churn: true},
 	{Name: "large-pages", Shape: fakemlx5.Shape{LargePages: true, FirstUAR: 0x80}, QPs: everyTransport, CQDepths: [2]int{31, 16}, Steps: 100_000, Churn: true},
 	{Name: "cqe-version-0", Shape: fakemlx5.Shape{CQEVersion0: true}, QPs: everyTransport, CQDepths: [2]int{31, 16}, Steps: 150_000, Churn: true},
+	{Name: "extras", Shape: fakemlx5.Shape{Extras: true}, QPs: everyTransport, CQDepths: [2]int{31, 16}, Steps: 100_000, Churn: true},
 	{Name: "infiniband", Shape: fakemlx5.Shape{InfiniBand: true}, QPs: everyTransport, CQDepths: [2]int{31, 16}, Steps: 150_000, Churn: true},
 }

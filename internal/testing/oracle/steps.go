@@ -107,7 +107,7 @@ func (w *Walk) postReceives(p *pair) {
 	w.Action = "post receives"
 	slot, limit, record, ring, wrap := p.slot, p.spec.RecvSGEs, p.Record, p.RecvRing, RecvWrap
 	if p.spec.Shared {
-		slot, limit, record, ring, wrap = SharedQueue, srqSGEs, w.shared.Record, w.shared.ring(), SharedWrap
+		slot, limit, record, ring, wrap = SharedQueue, srqSGEs, w.shared.Record, nil, SharedWrap
 	}
 	requests := make([]uverbs.RecvWR, w.batchSize())
 	for i := range requests {
@@ -117,6 +117,9 @@ func (w *Walk) postReceives(p *pair) {
 	before := record.Word(0)
 	w.notePost(w.library.PostRecv(slot, requests))
 	w.seeWrap(wrap, before, record.Word(0))
+	if p.spec.Shared {
+		ring = w.followShared()
+	}
 	w.show("receive ring", ring)
 	w.show("record", record)
 }
@@ -132,7 +135,6 @@ func (w *Walk) completeAndPoll(p *pair, cq int) {
 	before := w.kernel.CQs[cq].Record.Word(0)
 	w.poll(cq, w.random.IntN(9))
 	w.seeWrap(CQWrap, before, w.kernel.CQs[cq].Record.Word(0))
-	w.show("shared ring", w.shared.ring())
 }
 
 func (w *Walk) poll(cq, budget int) {
@@ -141,6 +143,9 @@ func (w *Walk) poll(cq, budget int) {
 	w.check(err)
 	for i := range into[:n] {
 		w.results = append(w.results, abi.Bytes(&into[i])...)
+	}
+	for _, when := range w.library.Times(cq) {
+		w.note(uint64(when.Unix()), uint64(when.Nanosecond()))
 	}
 	w.show("CQ record", w.kernel.CQs[cq].Record)
 }
@@ -176,5 +181,4 @@ func (w *Walk) restart(p *pair, replace bool) {
 	for cq := range w.kernel.CQs {
 		w.poll(cq, 2*w.scenario.CQDepths[cq]+2)
 	}
-	w.show("shared ring", w.shared.ring())
 }

@@ -3,6 +3,7 @@ package oracle
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -42,6 +43,15 @@ func (v *Verbena) Register(buf []byte, access uverbs.Access) (uint32, error) {
 	return mr.LKey(), nil
 }
 
+// RegisterDMABuf implements Library.
+func (v *Verbena) RegisterDMABuf(buf uverbs.DMABuf, access uverbs.Access) (lkey, rkey uint32, err error) {
+	mr, err := v.pd.RegisterDMABuf(buf, access)
+	if err != nil {
+		return 0, 0, err
+	}
+	return mr.LKey(), mr.RKey(), nil
+}
+
 // AllocMW implements Library.
 func (v *Verbena) AllocMW() (uint32, error) {
 	mw, err := v.pd.AllocMW()
@@ -52,8 +62,23 @@ func (v *Verbena) AllocMW() (uint32, error) {
 }
 
 // CreateCQ implements Library.
-func (v *Verbena) CreateCQ(depth int) (int, error) {
-	cq, err := v.Device.CreateCQ(uverbs.CQConfig{Depth: depth})
+func (v *Verbena) CreateCQ(depth int) (int, error) { return v.createCQ(uverbs.CQConfig{Depth: depth}) }
+
+// CreateTimedCQ implements Library.
+func (v *Verbena) CreateTimedCQ(depth int) (int, error) {
+	return v.createCQ(uverbs.CQConfig{Depth: depth, Timestamps: true})
+}
+
+// Moderate implements Library.
+func (v *Verbena) Moderate(cq, count int, period time.Duration) error {
+	return v.CQs[cq].Moderate(count, period)
+}
+
+// Times implements Library.
+func (v *Verbena) Times(cq int) []time.Time { return v.CQs[cq].Times() }
+
+func (v *Verbena) createCQ(config uverbs.CQConfig) (int, error) {
+	cq, err := v.Device.CreateCQ(config)
 	if err != nil {
 		return 0, err
 	}
@@ -96,6 +121,15 @@ func (v *Verbena) CreateQP(slot int, spec QPSpec) (uint32, Sizes, error) {
 // ModifyQP implements Library.
 func (v *Verbena) ModifyQP(slot int, attr uverbs.QPAttr, mask uverbs.QPAttrMask) error {
 	return v.QPs[slot].Modify(attr, mask)
+}
+
+// ECE implements Library.
+func (v *Verbena) ECE(slot int) uverbs.ECE { return v.QPs[slot].ECE() }
+
+// ProposeECE implements Library.
+func (v *Verbena) ProposeECE(slot int, peer uverbs.ECE) error {
+	v.QPs[slot].ProposeECE(peer)
+	return nil
 }
 
 // DestroyQP implements Library.

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"math/rand/v2"
 	"net/netip"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/internal/testing/fakemlx5"
@@ -33,6 +34,9 @@ type Walk struct {
 	// Action names the latest step, and Views is what it touched.
 	Action string
 	Views  []View
+	// SharedOrder is the entries of the SRQ that the step has filled. It is no view, since
+	// libmlx5 has had our order only since rdma-core 48.
+	SharedOrder []uint16
 	// Seen counts the cases that the steps have met.
 	Seen map[Case]int
 
@@ -77,7 +81,11 @@ func (w *Walk) createQueues() {
 	_, err = w.library.AllocMW()
 	w.check(err)
 	for i, depth := range w.scenario.CQDepths {
-		granted, err := w.library.CreateCQ(depth)
+		create := w.library.CreateCQ
+		if w.scenario.Shape.Extras && i == 0 {
+			create = w.library.CreateTimedCQ
+		}
+		granted, err := create(depth)
 		if !w.check(err) {
 			return
 		}
@@ -97,10 +105,24 @@ func (w *Walk) createQueues() {
 		}
 		w.check(w.library.CreateAH(path))
 	}
+	if w.scenario.Shape.Extras {
+		w.useExtras()
+	}
 	w.pairs = make([]*pair, len(w.scenario.QPs))
 	for slot := range w.pairs {
 		w.createPair(slot)
 	}
+}
+
+func (w *Walk) useExtras() {
+	_, err := w.library.Register(make([]byte, 5000), uverbs.LocalWrite|uverbs.RemoteWrite|uverbs.RelaxedOrdering)
+	w.check(err)
+	lkey, rkey, err := w.library.RegisterDMABuf(uverbs.DMABuf{FD: 7, Offset: 1<<33 | 0x123, Len: 1<<32 | 5, Addr: 1<<44 | 0x123},
+		uverbs.LocalWrite|uverbs.RemoteRead|uverbs.RelaxedOrdering)
+	w.check(err)
+	w.note(uint64(lkey), uint64(rkey))
+	w.check(w.library.Moderate(1, 0x1234, 0x567*time.Microsecond))
+	w.check(w.library.Moderate(1, 0, 0))
 }
 
 func (w *Walk) randomPath() uverbs.AHAttr {
@@ -129,12 +151,17 @@ func (w *Walk) createPair(slot int) {
 }
 
 func (w *Walk) connect(p *pair) {
+	if w.scenario.Shape.Extras {
+		offer := w.library.ECE(p.slot)
+		w.check(w.library.ProposeECE(p.slot, uverbs.ECE{Vendor: offer.Vendor, Options: w.random.Uint32() * w.random.Uint32N(2)}))
+		defer func() { w.results = fmt.Append(w.results, offer, w.library.ECE(p.slot)) }()
+	}
 	w.check(Connect(w.library, p.slot, p.spec.Type, Peer{Path: w.randomPath(), QPNum: w.random.Uint32N(1 << 24)}))
 }
 
 // Step takes the next step.
 func (w *Walk) Step() error {
-	w.Views, w.results = w.Views[:0], w.results[:0]
+	w.Views, w.results, w.SharedOrder = w.Views[:0], w.results[:0], w.SharedOrder[:0]
 	w.Steps++
 	clear(w.dirty)
 	w.dirty = nil

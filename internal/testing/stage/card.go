@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/card"
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -30,6 +31,14 @@ func KillCard(t testing.TB) {
 func ReviveCard(t testing.TB) {
 	t.Helper()
 	must(t, guest.RestoreCard(context.Background()))
+}
+
+// CardReport returns the card's keys and queue pairs, and its commands since the last report.
+func CardReport(t testing.TB) card.Report {
+	t.Helper()
+	report, err := guest.CardReport(t.Context())
+	must(t, err)
+	return report
 }
 
 // IP runs the command ip in the guest.

@@ -1,9 +1,11 @@
 package stage
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,4 +22,39 @@ func MapFile(t testing.TB, dir string, text []byte, protection int) (mapped []by
 	must(t, err)
 	t.Cleanup(func() { must(t, unix.Munmap(mapped)) })
 	return mapped, file
+}
+
+// DMABuf returns a dma-buf of ordinary memory, and that memory, until the test ends. It
+// needs the guest, and skips on a kernel without udmabuf.
+func DMABuf(t testing.TB, size int) (buffer *os.File, memory []byte) {
+	t.Helper()
+	device, err := os.OpenFile("/dev/udmabuf", os.O_RDWR, 0)
+	var system unix.Utsname
+	if errors.Is(err, os.ErrNotExist) && unix.Uname(&system) == nil && bytes.HasPrefix(system.Release[:], []byte("6.1.")) {
+		t.Skip("Debian's Linux 6.1 has no udmabuf")
+	}
+	must(t, err)
+	defer func() { must(t, device.Close()) }()
+	pages, err := unix.MemfdCreate("dma-buf", unix.MFD_ALLOW_SEALING|unix.MFD_CLOEXEC)
+	must(t, err)
+	defer func() { must(t, unix.Close(pages)) }()
+	must(t, unix.Ftruncate(pages, int64(size)))
+	_, err = unix.FcntlInt(uintptr(pages), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
+	must(t, err)
+	memory, err = unix.Mmap(pages, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	must(t, err)
+	t.Cleanup(func() { must(t, unix.Munmap(memory)) })
+
+	const udmabufCreate, closeOnExec = 0x40187542, 1
+	request := struct {
+		memfd, flags uint32
+		offset, size uint64
+	}{uint32(pages), closeOnExec, 0, uint64(size)}
+	fd, _, errno := unix.Syscall(unix.SYS_IOCTL, device.Fd(), udmabufCreate, uintptr(unsafe.Pointer(&request)))
+	if errno != 0 {
+		t.Fatal("UDMABUF_CREATE:", errno)
+	}
+	buffer = os.NewFile(fd, "dma-buf")
+	t.Cleanup(func() { _ = buffer.Close() }) // the test may have closed it
+	return buffer, memory
 }

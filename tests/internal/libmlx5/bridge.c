@@ -63,7 +63,7 @@ int ioctl(int fd, unsigned long request, ...)
 
 void *mmap(void *at, size_t length, int protection, int flags, int fd, off_t offset)
 {
-	return (void *)(is_bridged(fd) ? IN_GO(bridgeMap(fd, offset, length)) : syscall(SYS_mmap, at, length, protection, flags, fd, offset));
+	return (void *)(is_bridged(fd) ? IN_GO(bridgeMap(fd, offset, length, protection)) : syscall(SYS_mmap, at, length, protection, flags, fd, offset));
 }
 
 int munmap(void *at, size_t length) { return diverting && IN_GO(bridgeUnmap(at)) ? 0 : syscall(SYS_munmap, at, length); }
@@ -75,6 +75,11 @@ int close(int fd) { return is_bridged(fd) ? IN_GO(bridgeClose(fd)) : syscall(SYS
 int stat(const char *path, struct stat *status) { return is_device(path) ? describe_device(status) : fstatat(AT_FDCWD, path, status, 0); }
 
 int fstat(int fd, struct stat *status) { return is_bridged(fd) ? describe_device(status) : fstatat(fd, "", status, AT_EMPTY_PATH); }
+
+// A library that was built for glibc before 2.33 calls these instead.
+int __xstat(int version, const char *path, struct stat *status) { return stat(path, status); }
+
+int __fxstat(int version, int fd, struct stat *status) { return fstat(fd, status); }
 
 // Without RDMA netlink, libibverbs finds its devices under SYSFS_PATH.
 int socket(int domain, int type, int protocol)

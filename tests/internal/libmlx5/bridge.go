@@ -81,9 +81,9 @@ func bridgeIoctl(fd C.int, request C.ulong, arg unsafe.Pointer) C.long {
 }
 
 //export bridgeMap
-func bridgeMap(fd C.int, offset C.long, length C.size_t) C.long {
+func bridgeMap(fd C.int, offset C.long, length C.size_t, protection C.int) C.long {
 	return withFile(fd, func(f sys.File) (int, error) {
-		mapping, err := f.Map(int64(offset), int(length), sys.WriteOnly)
+		mapping, err := f.Map(int64(offset), int(length), when(protection == syscall.PROT_READ, sys.ReadOnly))
 		start := unsafe.Pointer(unsafe.SliceData(mapping))
 		if err == nil {
 			current.mappings[start] = mapping

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
@@ -29,6 +30,8 @@ type Library struct {
 	qps     map[int]*C.struct_ibv_qp
 	// datagram tells by its number whether a queue pair is UD.
 	datagram map[C.uint32_t]bool
+	// times has those of the latest poll, for each queue with timestamps.
+	times map[int][]time.Time
 	// undo destroys all but the queue pairs, when run from its end.
 	undo   []func() C.int
 	pinner runtime.Pinner
@@ -44,6 +47,7 @@ func Open(kernel sys.Kernel) (*Library, error) {
 		return nil, err
 	}
 	l := &Library{bridge: bridge{kernel, map[C.int]sys.File{}, map[unsafe.Pointer][]byte{}}, qps: map[int]*C.struct_ibv_qp{}, datagram: map[C.uint32_t]bool{}}
+	l.times = map[int][]time.Time{}
 	l.requests = (*[C.MAX_BATCH]C.struct_request)(C.calloc(C.MAX_BATCH, C.sizeof_struct_request))
 	return l, l.call(func() error {
 		device, err := findDevice()
@@ -103,6 +107,19 @@ func (l *Library) Register(buf []byte, access uverbs.Access) (key uint32, err er
 	return key, err
 }
 
+// RegisterDMABuf implements oracle.Library.
+func (l *Library) RegisterDMABuf(buf uverbs.DMABuf, access uverbs.Access) (lkey, rkey uint32, err error) {
+	err = l.call(func() error {
+		mr, err := C.ibv_reg_dmabuf_mr(l.pd, C.uint64_t(buf.Offset), C.size_t(buf.Len), C.uint64_t(buf.Addr), C.int(buf.FD), C.int(access))
+		if mr == nil {
+			return failure("ibv_reg_dmabuf_mr", err)
+		}
+		lkey, rkey, l.undo = uint32(mr.lkey), uint32(mr.rkey), append(l.undo, func() C.int { return C.ibv_dereg_mr(mr) })
+		return nil
+	})
+	return lkey, rkey, err
+}
+
 // AllocMW implements oracle.Library.
 func (l *Library) AllocMW() (key uint32, err error) {
 	err = l.call(func() error {
@@ -117,14 +134,37 @@ func (l *Library) AllocMW() (key uint32, err error) {
 }
 
 // CreateCQ implements oracle.Library.
-func (l *Library) CreateCQ(depth int) (granted int, err error) {
+func (l *Library) CreateCQ(depth int) (granted int, err error) { return l.createCQ(depth, false) }
+
+// CreateTimedCQ implements oracle.Library.
+func (l *Library) CreateTimedCQ(depth int) (granted int, err error) {
+	l.times[len(l.cqs)] = nil
+	return l.createCQ(depth, true)
+}
+
+// Times implements oracle.Library.
+func (l *Library) Times(cq int) []time.Time { return l.times[cq] }
+
+// Moderate implements oracle.Library.
+func (l *Library) Moderate(cq, count int, period time.Duration) error {
+	return l.call(func() error {
+		return status("ibv_modify_cq", C.moderate(l.cqs[cq], C.uint16_t(count), C.uint16_t(period.Microseconds())))
+	})
+}
+
+func (l *Library) createCQ(depth int, timed bool) (granted int, err error) {
 	err = l.call(func() error {
 		channel, err := C.ibv_create_comp_channel(l.context)
 		if channel == nil {
 			return failure("ibv_create_comp_channel", err)
 		}
 		l.undo = append(l.undo, func() C.int { return C.ibv_destroy_comp_channel(channel) })
-		cq, err := C.ibv_create_cq(l.context, C.int(depth), nil, channel, 0)
+		var cq *C.struct_ibv_cq
+		if timed {
+			cq, err = C.create_timed_cq(l.context, C.int(depth), channel)
+		} else {
+			cq, err = C.ibv_create_cq(l.context, C.int(depth), nil, channel, 0)
+		}
 		if cq == nil {
 			return failure("ibv_create_cq", err)
 		}

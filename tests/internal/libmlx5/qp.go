@@ -6,6 +6,7 @@ import "C"
 import (
 	"math/bits"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
@@ -72,6 +73,18 @@ func (l *Library) ModifyQP(slot int, a uverbs.QPAttr, mask uverbs.QPAttrMask) er
 	return l.call(func() error { return status("ibv_modify_qp", C.ibv_modify_qp(l.qps[slot], &attr, C.int(mask))) })
 }
 
+// ECE implements oracle.Library.
+func (l *Library) ECE(slot int) uverbs.ECE {
+	var ece C.struct_ibv_ece
+	C.ibv_query_ece(l.qps[slot], &ece)
+	return uverbs.ECE{Vendor: uint32(ece.vendor_id), Options: uint32(ece.options)}
+}
+
+// ProposeECE implements oracle.Library.
+func (l *Library) ProposeECE(slot int, peer uverbs.ECE) error {
+	return status("ibv_set_ece", C.ibv_set_ece(l.qps[slot], &C.struct_ibv_ece{vendor_id: C.uint32_t(peer.Vendor), options: C.uint32_t(peer.Options)}))
+}
+
 // DestroyQP implements oracle.Library.
 func (l *Library) DestroyQP(slot int) error {
 	defer delete(l.qps, slot)
@@ -136,7 +149,12 @@ func (l *Library) PostRecv(slot int, requests []uverbs.RecvWR) (int, error) {
 func (l *Library) Poll(cq int, into []uverbs.Completion) (int, error) {
 	l.completions = slices.Grow(l.completions[:0], len(into))[:len(into)]
 	clear(l.completions)
-	n := int(C.ibv_poll_cq(l.cqs[cq], C.int(len(into)), unsafe.SliceData(l.completions)))
+	var n int
+	if _, timed := l.times[cq]; timed {
+		n = l.pollTimed(cq)
+	} else {
+		n = int(C.ibv_poll_cq(l.cqs[cq], C.int(len(into)), unsafe.SliceData(l.completions)))
+	}
 	if n < 0 {
 		return 0, failure("ibv_poll_cq", nil)
 	}
@@ -144,6 +162,15 @@ func (l *Library) Poll(cq int, into []uverbs.Completion) (int, error) {
 		into[i] = l.convertCompletion(&l.completions[i])
 	}
 	return n, nil
+}
+
+func (l *Library) pollTimed(cq int) int {
+	nanoseconds := make([]C.uint64_t, len(l.completions))
+	l.times[cq] = make([]time.Time, C.poll_timed(l.cqs[cq], C.int(len(nanoseconds)), unsafe.SliceData(l.completions), unsafe.SliceData(nanoseconds)))
+	for i := range l.times[cq] {
+		l.times[cq][i] = when(l.completions[i].status == C.IBV_WC_SUCCESS, time.Unix(0, int64(nanoseconds[i])))
+	}
+	return len(l.times[cq])
 }
 
 // convertCompletion keeps the fields that ibv_poll_cq(3) defines for its kind.

@@ -84,6 +84,48 @@ struct ibv_mr *register_memory(struct ibv_pd *pd, uintptr_t start, size_t length
 	return ibv_reg_mr(pd, (void *)start, length, access);
 }
 
+int moderate(struct ibv_cq *cq, uint16_t count, uint16_t period)
+{
+	return ibv_modify_cq(cq, &(struct ibv_modify_cq_attr){IBV_CQ_ATTR_MODERATE, {count, period}});
+}
+
+struct ibv_cq *create_timed_cq(struct ibv_context *context, int depth, struct ibv_comp_channel *channel)
+{
+	uint64_t fields = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+	return ibv_cq_ex_to_cq(ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = depth, .channel = channel, .wc_flags = fields}));
+}
+
+int poll_timed(struct ibv_cq *plain, int count, struct ibv_wc *into, uint64_t *nanoseconds)
+{
+	struct ibv_cq_ex *cq = (struct ibv_cq_ex *)plain;
+	if (!count || ibv_start_poll(cq, &(struct ibv_poll_cq_attr){}))
+		return 0;
+	int n = 0;
+	do {
+		struct ibv_wc *wc = &into[n];
+		*wc = (struct ibv_wc){.wr_id = cq->wr_id, .status = cq->status, .qp_num = ibv_wc_read_qp_num(cq)};
+		if (wc->status) {
+			wc->vendor_err = ibv_wc_read_vendor_err(cq);
+			continue;
+		}
+		nanoseconds[n] = ibv_wc_read_completion_wallclock_ns(cq);
+		wc->opcode = ibv_wc_read_opcode(cq);
+		// Where ibv_poll_cq leaves the length out or makes it up, this call gives the entry's.
+		if (wc->opcode == IBV_WC_COMP_SWAP || wc->opcode == IBV_WC_FETCH_ADD)
+			wc->byte_len = 8;
+		else if (wc->opcode == IBV_WC_RDMA_READ || wc->opcode & IBV_WC_RECV)
+			wc->byte_len = ibv_wc_read_byte_len(cq);
+		wc->wc_flags = ibv_wc_read_wc_flags(cq);
+		wc->imm_data = ibv_wc_read_imm_data(cq);
+		wc->src_qp = ibv_wc_read_src_qp(cq);
+		wc->slid = ibv_wc_read_slid(cq);
+		wc->sl = ibv_wc_read_sl(cq);
+		wc->dlid_path_bits = ibv_wc_read_dlid_path_bits(cq);
+	} while (++n < count && !ibv_next_poll(cq));
+	ibv_end_poll(cq);
+	return n;
+}
+
 uint32_t immediate_of(struct ibv_wc *wc)
 {
 	if (wc->wc_flags & IBV_WC_WITH_IMM)

@@ -21,7 +21,12 @@ struct ibv_send_wr *link_sends(struct request *requests, int count);
 int post_sends(struct ibv_qp *qp, struct request *requests, int count);
 int post_receives(struct ibv_qp *qp, struct ibv_srq *srq, struct request *requests, int count);
 
+// A queue with timestamps has its own calls. poll_timed is ibv_poll_cq, and also gives times.
+struct ibv_cq *create_timed_cq(struct ibv_context *context, int depth, struct ibv_comp_channel *channel);
+int poll_timed(struct ibv_cq *cq, int count, struct ibv_wc *into, uint64_t *nanoseconds);
+
 // These reach what libibverbs has as macros and unions.
 struct ibv_mr *register_memory(struct ibv_pd *pd, uintptr_t start, size_t length, unsigned access);
+int moderate(struct ibv_cq *cq, uint16_t count, uint16_t period);
 uint32_t immediate_of(struct ibv_wc *wc);
 int take_event(struct ibv_comp_channel *channel);

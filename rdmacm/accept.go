@@ -26,11 +26,13 @@ func (c *Conn) Accept(ctx context.Context, params Params) error {
 		}
 		begun = true
 		agreed := params.within(c.deviceLimit().min(c.peerLimit))
-		if err := c.advance(agreed, uverbs.StateRTR, uverbs.StateRTS); err != nil {
+		if err := c.advance(agreed); err != nil {
 			return err
 		}
 		c.state = accepted
-		return withdrawnOr(c.id.accept(c.uid, c.connParam(params.PrivateData, agreed)))
+		// The answer must name the vendor of the request, whatever the device here.
+		ece := uverbs.ECE{Vendor: c.peerECE.Vendor, Options: c.qp.ECE().Options}
+		return withdrawnOr(c.id.accept(c.uid, c.connParam(params.PrivateData, agreed), ece))
 	})
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 const channelPath = "/dev/infiniband/rdma_cm"
@@ -76,10 +77,14 @@ func (id cmID) destroy() error {
 }
 
 func setOption[T uint8 | int32](id cmID, name uint32, value T) error {
+	return setOptionAt(id, abi.RDMA_OPTION_ID, name, value)
+}
+
+func setOptionAt[T any](id cmID, level, name uint32, value T) error {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	return tell(id.channel, abi.RDMA_USER_CM_CMD_SET_OPTION, abi.RdmaUcmSetOption{
-		Id: id.number, Level: abi.RDMA_OPTION_ID, Optname: name,
+		Id: id.number, Level: level, Optname: name,
 		Optval: pin(&pinner, &value), Optlen: uint32(unsafe.Sizeof(value)),
 	})
 }
@@ -124,17 +129,21 @@ func (id cmID) qpAttr(state uint32) (*abi.IbUverbsQpAttr, error) {
 		})
 }
 
-func (id cmID) connect(param abi.RdmaUcmConnParam) error {
-	return tell(id.channel, abi.RDMA_USER_CM_CMD_CONNECT, abi.RdmaUcmConnect{Id: id.number, ConnParam: param})
+func encodeECE(ece uverbs.ECE) abi.RdmaUcmEce {
+	return abi.RdmaUcmEce{VendorId: ece.Vendor, AttrMod: ece.Options}
+}
+
+func (id cmID) connect(param abi.RdmaUcmConnParam, ece uverbs.ECE) error {
+	return tell(id.channel, abi.RDMA_USER_CM_CMD_CONNECT, abi.RdmaUcmConnect{Id: id.number, ConnParam: param, Ece: encodeECE(ece)})
 }
 
 // accept answers a request, whose events carry uid from then on.
-func (id cmID) accept(uid uint64, param abi.RdmaUcmConnParam) error {
-	return tell(id.channel, abi.RDMA_USER_CM_CMD_ACCEPT, abi.RdmaUcmAccept{Id: id.number, Uid: uid, ConnParam: param})
+func (id cmID) accept(uid uint64, param abi.RdmaUcmConnParam, ece uverbs.ECE) error {
+	return tell(id.channel, abi.RDMA_USER_CM_CMD_ACCEPT, abi.RdmaUcmAccept{Id: id.number, Uid: uid, ConnParam: param, Ece: encodeECE(ece)})
 }
 
 // establish confirms the peer's acceptance, which is an ACCEPT with no parameters.
-func (id cmID) establish() error { return id.accept(0, abi.RdmaUcmConnParam{}) }
+func (id cmID) establish() error { return id.accept(0, abi.RdmaUcmConnParam{}, uverbs.ECE{}) }
 
 func (id cmID) reject(privateData []byte) error {
 	body := abi.RdmaUcmReject{Id: id.number, PrivateDataLen: uint8(len(privateData))}

@@ -1,12 +1,15 @@
 package rdmacm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
 	"math/bits"
 	"net/netip"
 	"time"
+
+	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 const (
@@ -30,8 +33,9 @@ const (
 	// maxRetries is one short of the field's largest value, which means
 	// "forever" for RNR retries, and on rxe for transport retries as well.
 	maxRetries = 6
-	// rnrTimer is the code for 2.56 ms. The kernel's own choice means 655 ms.
-	rnrTimer = 16
+	// With maxRetries, defaultRNRDelay outlasts a pause of a second.
+	defaultRNRDelay = 245760 * time.Microsecond
+	maxRNRDelay     = 655360 * time.Microsecond
 	// The acknowledgement timeout is ackTimeoutUnit << code.
 	ackTimeoutUnit = 4096 * time.Nanosecond
 	maxAckTimeout  = time.Hour
@@ -39,6 +43,11 @@ const (
 
 // Config adjusts connections. A nil or zero Config means the defaults.
 type Config struct {
+	// Device makes connections use a device that the program has opened, so that its
+	// domains and regions outlive them. Dial then leaves from that device, and a
+	// listener refuses requests on any other. By default they share one that is open
+	// only while they are.
+	Device *uverbs.Device
 	// Source is the local address to dial from, which also picks the device.
 	// By default it follows from the route to the peer. Listen ignores it.
 	Source netip.Addr
@@ -46,6 +55,10 @@ type Config struct {
 	// plus the ECN bits. A lossless RoCE fabric usually needs one. By default a
 	// dialled connection takes the host's setting, and an accepted one the peer's.
 	TOS uint8
+	// MTU lowers the payload of a packet for a dialled connection: 256, 512, 1024, 2048 or
+	// 4096 bytes. It is for a switch, or a peer that is not Verbena, with smaller frames
+	// than this host's interface.
+	MTU int
 	// AckTimeout is how long a packet may go unacknowledged before it is sent
 	// again. It is rounded up to 4.096 µs times a power of two. By default the
 	// kernel derives it from the path.
@@ -54,8 +67,12 @@ type Config struct {
 	// 1 to 6, or NoRetries. Zero means 6.
 	Retries int
 	// RNRRetries is the same for a Send that finds no receive posted. It applies
-	// to this side, and is asked of the peer, whose tries come 2.56 ms apart.
+	// to this side, and is asked of the peer.
 	RNRRetries int
+	// RNRDelay is how long the peer waits before each of those tries, when this side has
+	// no receive posted. It is rounded up to a time that InfiniBand has, from 10 µs to
+	// 655 ms. The default is 246 ms.
+	RNRDelay time.Duration
 	// Timeout bounds Dial and Conn.Accept when their context has no deadline.
 	// Zero means DefaultTimeout.
 	Timeout time.Duration
@@ -71,6 +88,9 @@ type Params struct {
 	// outstanding there. Each is lowered to a power of two that the device and
 	// the peer allow. Zero means as many as they allow, and NoReads none.
 	ResponderResources, InitiatorDepth int
+	// Undo, if the setup function of [Dial] returns one, closes all that it made. Dial can
+	// then go on to an address on another device: it calls Undo, and setup again.
+	Undo func()
 }
 
 // checked returns a copy of c that is known to be valid.
@@ -85,6 +105,12 @@ func (c *Config) checked() (Config, error) {
 	}
 	if c.AckTimeout < 0 || c.AckTimeout > maxAckTimeout {
 		return Config{}, fmt.Errorf("an AckTimeout of %v is out of range: use up to %v", c.AckTimeout, maxAckTimeout)
+	}
+	if c.RNRDelay < 0 || c.RNRDelay > maxRNRDelay {
+		return Config{}, fmt.Errorf("an RNRDelay of %v is out of range: use up to %v", c.RNRDelay, maxRNRDelay)
+	}
+	if c.MTU != 0 && !isMTU(c.MTU) {
+		return Config{}, fmt.Errorf("an MTU of %d is none of 256, 512, 1024, 2048 and 4096; Ethernet frames of 1500 bytes hold 1024", c.MTU)
 	}
 	if c.Timeout < 0 {
 		return Config{}, fmt.Errorf("a Timeout of %v is negative", c.Timeout)
@@ -109,6 +135,21 @@ func (c *Config) ackTimeoutCode() uint8 {
 	units := (c.AckTimeout + ackTimeoutUnit - 1) / ackTimeoutUnit
 	// Code 0 would mean no timeout at all.
 	return uint8(max(1, bits.Len64(uint64(units-1))))
+}
+
+// rnrTimer returns the code of the shortest delay that is long enough. From 20 µs at code 2,
+// each is in turn 1.5 and 1.33 times the one before. The longest has code 0.
+func (c *Config) rnrTimer() uint8 {
+	wanted := cmp.Or(c.RNRDelay, defaultRNRDelay)
+	if wanted <= 10*time.Microsecond {
+		return 1
+	}
+	for code := uint8(2); code < 32; code++ {
+		if time.Duration(10+5*(code%2))*time.Microsecond<<(code/2) >= wanted {
+			return code
+		}
+	}
+	return 0
 }
 
 func retryCount(setting int) uint8 {

@@ -26,3 +26,14 @@ func TestSockaddrRoundTrips(t *testing.T) {
 		}
 	}
 }
+
+func TestRNRDelayRoundsUp(t *testing.T) {
+	const us = time.Microsecond
+	for delay, want := range map[time.Duration]uint8{
+		0: 29, 1: 1, 10 * us: 1, 11 * us: 2, 30 * us: 3, 640 * us: 12, 641 * us: 13, 491520 * us: 31, 491521 * us: 0, maxRNRDelay: 0,
+	} {
+		if got := (&Config{RNRDelay: delay}).rnrTimer(); got != want {
+			t.Errorf("%v has code %d; want %d", delay, got, want)
+		}
+	}
+}

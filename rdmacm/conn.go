@@ -18,6 +18,7 @@ type Conn struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	progress chan struct{} // signals the awaited event
+	failed   chan error    // or the failure of one attempt of a dial
 
 	// These are set under mu before the Conn is handed out.
 	uid           uint64
@@ -29,12 +30,14 @@ type Conn struct {
 	// mu is held over every command, so none follows the identifier's end.
 	mu        sync.Mutex
 	id        cmID
+	hasID     bool
 	state     state
 	awaited   eventKind
 	qp        *uverbs.QP
 	srq       bool
 	peerData  []byte
 	peerLimit depths
+	peerECE   uverbs.ECE
 }
 
 // Path is the local end of a connection.
@@ -61,30 +64,38 @@ const (
 )
 
 func newConn(h *hub, config Config) *Conn {
-	c := &Conn{hub: h, config: config, awaited: noEvent, progress: make(chan struct{}, 1)}
+	c := &Conn{hub: h, config: config, awaited: noEvent, progress: make(chan struct{}, 1), failed: make(chan error, 1)}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	return c
 }
 
-// attach learns the path that the kernel chose, and opens its device.
-func (c *Conn) attach() error {
-	route, err := c.id.queryRoute()
-	if err != nil {
-		return err
-	}
+// attach takes the path that the kernel chose, and opens its device if need be.
+func (c *Conn) attach(route *abi.RdmaUcmQueryRouteResp) error {
 	c.local, c.remote = abi.DecodeSockaddr(route.SrcAddr), abi.DecodeSockaddr(route.DstAddr)
-	if c.device, err = c.hub.devices.acquire(route.IbdevIndex); err != nil {
-		return err
+	if c.device == nil || c.device.Index() != route.IbdevIndex {
+		device, err := c.hub.devices.acquire(route.IbdevIndex, c.config.Device)
+		if err != nil {
+			return err
+		}
+		_ = c.detach() // nothing is left on that one
+		c.device, c.unwatch = device, context.AfterFunc(device.present, func() { c.end(uverbs.ErrDeviceRemoved) })
 	}
 	primary := &route.IbRoute[0]
 	c.path = Path{Device: c.device.Name(), Port: int(route.PortNum), GID: netip.AddrFrom16(primary.Sgid).Unmap(), MTU: mtuBytes(primary.Mtu)}
-	c.unwatch = context.AfterFunc(c.device.present, func() { c.end(uverbs.ErrDeviceRemoved) })
 	return nil
 }
 
-// Device returns the device that the connection runs on. All connections on a
-// device share one Device, which closes after the last of them: do not close
-// it, and close what you made on it before the Conn.
+func (c *Conn) detach() error {
+	if c.device == nil {
+		return nil
+	}
+	c.unwatch()
+	return c.hub.devices.release(c.device)
+}
+
+// Device returns the device that the connection runs on. Unless it is
+// [Config.Device], all connections on a device share it, and it closes after the last
+// of them: do not close it, and close what you made on it before the Conn.
 func (c *Conn) Device() *uverbs.Device { return c.device.Device }
 
 // Path returns the device, port, GID and MTU that the route led to.
@@ -128,16 +139,21 @@ func (c *Conn) Close() error {
 		c.mu.Unlock()
 		return nil
 	}
-	err := errors.Join(c.teardown(uverbs.ErrClosed), c.id.destroy())
+	err := errors.Join(c.teardown(uverbs.ErrClosed), c.dropID())
 	c.state = closed
 	c.mu.Unlock()
 
+	return c.wrap("close", errors.Join(err, c.detach(), c.hub.release()))
+}
+
+// dropID destroys the identifier, if there is one. The caller holds c.mu.
+func (c *Conn) dropID() error {
 	c.hub.unregister(c.uid)
-	if c.device != nil {
-		c.unwatch()
-		err = errors.Join(err, c.hub.devices.release(c.device))
+	if !c.hasID {
+		return nil
 	}
-	return c.wrap("close", errors.Join(err, c.hub.release()))
+	c.hasID = false
+	return c.id.destroy()
 }
 
 func (c *Conn) wrap(op string, err error) error {

@@ -135,15 +135,15 @@ func TestConfigReachesTheQueuePair(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		l := listenOn(t, anyPort(d.Addr), nil)
 		client, server := newSide(t, Params{}), newSide(t, Params{})
-		config := &Config{Source: d.Addr, TOS: 104, AckTimeout: 100 * time.Millisecond, Retries: 3, RNRRetries: NoRetries}
+		config := &Config{Source: d.Addr, TOS: 104, AckTimeout: 100 * time.Millisecond, Retries: 3, RNRRetries: NoRetries, RNRDelay: 2 * time.Millisecond}
 		join(t, client, server, l, l.Addr().String(), config)
 		// Within one InfiniBand subnet a path has no routing header, and so no class.
 		hasClass := func(path uverbs.AHAttr) bool { return path.TrafficClass == 104 || path.LID != 0 }
-		if a := client.attr(t); !hasClass(a.Path) || a.Timeout != 15 || a.Retries != 3 || a.RNRRetries != 0 {
+		if a := client.attr(t); !hasClass(a.Path) || a.Timeout != 15 || a.Retries != 3 || a.RNRRetries != 0 || a.MinRNRTimer != 16 {
 			t.Errorf("the client's queue pair has %+v", a)
 		}
 		// The server keeps its own finite retries, whatever the client asked.
-		if a := server.attr(t); !hasClass(a.Path) || a.Retries != maxRetries || a.RNRRetries != maxRetries || a.MinRNRTimer != rnrTimer {
+		if a := server.attr(t); !hasClass(a.Path) || a.Retries != maxRetries || a.RNRRetries != maxRetries || a.MinRNRTimer != 29 {
 			t.Errorf("the server's queue pair has %+v", a)
 		}
 	})

@@ -3,27 +3,31 @@ package rdmacm
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-// patrolInterval is how often the open devices are checked.
+// checkInterval is how often the open devices are checked.
 //
 // If rdma_cm was loaded before ib_uverbs, deleting an rxe device sends no event
 // and waits for its users to close it. The one sign that reaches every
 // container is that the device has left the kernel's list.
-const patrolInterval = time.Second
+const checkInterval = time.Second
 
 // device is an open device and the number of connections on it.
 type device struct {
 	*uverbs.Device
-	users   int             // guarded by deviceSet.mu
-	present context.Context // ends when the device is removed
-	remove  context.CancelFunc
+	borrowed bool // the program opened it, and will close it
+	lastMTU  atomic.Pointer[portMTU]
+	users    int             // guarded by deviceSet.mu
+	present  context.Context // ends when the device is removed
+	remove   context.CancelFunc
 }
 
 // gone also covers a card that has failed for good, and yet is still listed.
@@ -37,19 +41,20 @@ func (d *device) gone() bool {
 }
 
 // deviceSet opens each device once. One that has no connection left stays open
-// until the next patrol, so that a server does not open it for every client.
+// until the next check, so that a server does not open it for every client.
 type deviceSet struct {
 	mu      sync.Mutex
 	open    []*device
 	netlink *rdmanl.Conn
-	timer   *time.Timer // of the next patrol; nil while no device is open
+	timer   *time.Timer // of the next check; nil while no device is open
 }
 
-func (s *deviceSet) acquire(index uint32) (*device, error) {
+// acquire returns the device that has an index. If own is not nil, it must be that one.
+func (s *deviceSet) acquire(index uint32, own *uverbs.Device) (*device, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, d := range s.open {
-		if d.Index() == index && !d.gone() {
+		if d.Index() == index && !d.gone() && (d.Device == own || own == nil && !d.borrowed) {
 			d.users++
 			return d, nil
 		}
@@ -62,15 +67,19 @@ func (s *deviceSet) acquire(index uint32) (*device, error) {
 	if !ok {
 		return nil, uverbs.ErrDeviceRemoved
 	}
-	opened, err := uverbs.Open(name)
+	d := &device{Device: own, borrowed: own != nil, users: 1}
+	if own == nil {
+		d.Device, err = uverbs.Open(name)
+	} else if own.Index() != index {
+		err = fmt.Errorf("the path leads over %s, and Config.Device is %s", name, own.Name())
+	}
 	if err != nil {
 		return nil, err
 	}
-	d := &device{Device: opened, users: 1}
 	d.present, d.remove = context.WithCancel(context.Background())
 	s.open = append(s.open, d)
 	if s.timer == nil {
-		s.timer = time.AfterFunc(patrolInterval, s.patrol)
+		s.timer = time.AfterFunc(checkInterval, s.check)
 	}
 	return d, nil
 }
@@ -102,7 +111,7 @@ func (s *deviceSet) names() (map[uint32]string, error) {
 	return names, err
 }
 
-func (s *deviceSet) patrol() {
+func (s *deviceSet) check() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = s.closeUnused() // nobody is left to tell
@@ -110,7 +119,7 @@ func (s *deviceSet) patrol() {
 		s.timer = nil
 		return
 	}
-	s.timer.Reset(patrolInterval)
+	s.timer.Reset(checkInterval)
 	names, err := s.names()
 	for _, d := range s.open {
 		if _, listed := names[d.Index()]; d.gone() || err == nil && !listed {
@@ -121,7 +130,7 @@ func (s *deviceSet) patrol() {
 
 func (s *deviceSet) closeUnused() (err error) {
 	s.open = slices.DeleteFunc(s.open, func(d *device) bool {
-		if d.users == 0 {
+		if d.users == 0 && !d.borrowed {
 			err = errors.Join(err, d.Close())
 		}
 		return d.users == 0

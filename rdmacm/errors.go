@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
@@ -89,6 +90,9 @@ var rejectReasons = map[int]string{
 }
 
 func (e *RejectError) Error() string {
+	if mtu := peerMTU(e); mtu != 0 {
+		return fmt.Sprintf("%v: the peer takes no MTU above %d", ErrRefused, mtu)
+	}
 	if reason, ok := rejectReasons[e.Reason]; ok {
 		return fmt.Sprintf("%v: %s", ErrRefused, reason)
 	}
@@ -138,6 +142,10 @@ func explainCommand(err error) error {
 const firstOpenPort = 1024
 
 func explainBind(kernel sys.Kernel, local netip.AddrPort, err error) error {
+	// That is the kernel's word for a clash in which either address is a wildcard.
+	if errors.Is(err, syscall.EADDRNOTAVAIL) && local.Port() != 0 && isLocal(kernel, local.Addr()) {
+		err = syscall.EADDRINUSE
+	}
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("%w; stop the program that has RDMA port %d (`rdma resource show cm_id` names it), or choose another", err, local.Port())
@@ -149,6 +157,12 @@ func explainBind(kernel sys.Kernel, local netip.AddrPort, err error) error {
 		return noDeviceFor(kernel, local.Addr(), local.Addr(), err)
 	}
 	return err
+}
+
+func isLocal(kernel sys.Kernel, addr netip.Addr) bool {
+	interfaces, _ := kernel.Interfaces() // without them the errno stands
+	return addr.IsUnspecified() || addr.IsLoopback() ||
+		slices.ContainsFunc(interfaces, func(i sys.Interface) bool { return slices.Contains(i.Addrs, addr.WithZone("")) })
 }
 
 // explainResolve is for a failure to find the device and the next hop.

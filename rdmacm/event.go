@@ -40,6 +40,7 @@ type event struct {
 	status      int32  // a negative errno, or the reason of a rejection
 	privateData []byte
 	depths      depths // already in this side's view
+	ece         uverbs.ECE
 }
 
 func decodeEvent(raw *abi.RdmaUcmEventResp) *event {
@@ -48,6 +49,7 @@ func decodeEvent(raw *abi.RdmaUcmEventResp) *event {
 		kind: eventKind(raw.Event), uid: raw.Uid, id: raw.Id, status: int32(raw.Status),
 		privateData: bytes.Clone(param.PrivateData[:param.PrivateDataLen]),
 		depths:      depths{param.ResponderResources, param.InitiatorDepth},
+		ece:         uverbs.ECE{Vendor: raw.Ece.VendorId, Options: raw.Ece.AttrMod},
 	}
 }
 
@@ -56,6 +58,11 @@ func (e *event) errno() syscall.Errno {
 		return syscall.EPROTO
 	}
 	return syscall.Errno(-e.status)
+}
+
+// concernsAddress tells whether the event is a failure that another address may not meet.
+func (e *event) concernsAddress() bool {
+	return e.kind == addrError || e.kind == routeError || e.kind == unreachable || e.kind == rejected
 }
 
 // failure returns why the event ends a connection, or nil if it does not.

@@ -106,7 +106,7 @@ func testEvent(t *testing.T, stage func(*scene) *Conn, kind eventKind) {
 	case earlier != nil:
 		wantError(t, cause, earlier)
 	case fatalEvents[kind] != nil:
-		wantError(t, cause, fatalEvents[kind])
+		wantEnd(t, c, fatalEvents[kind]) // a dial ends it once it has no other address
 	case kind != awaited && cause != nil:
 		t.Errorf("the event ended the connection: %v", cause)
 	}

@@ -109,6 +109,9 @@ func (l *Listener) open(local netip.AddrPort) (port uint16, err error) {
 	if err != nil {
 		return 0, err
 	}
+	if own := l.config.Device; own != nil && route.NodeGuid != 0 && route.IbdevIndex != own.Index() {
+		return 0, fmt.Errorf("%s is not an address of %s, which is Config.Device", local.Addr(), own.Name())
+	}
 	if err := id.listen(); err != nil {
 		return 0, err
 	}
@@ -159,14 +162,21 @@ func (l *Listener) take(request *event) (*Conn, error) {
 	l.mu.Unlock()
 
 	c := newConn(l.hub, l.config)
-	c.id, c.state = cmID{l.hub.channel, request.id}, requested
-	c.peerData, c.peerLimit = request.privateData, request.depths
+	c.id, c.hasID, c.state = cmID{l.hub.channel, request.id}, true, requested
+	c.learnPeer(request)
 	err := c.step(func() (err error) {
 		if c.uid, err = l.hub.register(c); err != nil {
 			return err
 		}
-		return c.attach()
+		route, err := c.id.queryRoute()
+		if err != nil {
+			return err
+		}
+		return c.attach(route)
 	})
+	if err == nil {
+		err = c.refuseLargerMTU()
+	}
 	if err != nil {
 		_ = c.Close() // the reason for the failure matters more
 		return nil, fmt.Errorf("%w: %w", ErrRequestFailed, err)

@@ -18,13 +18,17 @@ func (c *Conn) CreateQP(pd *uverbs.PD, config uverbs.QPConfig) (qp *uverbs.QP, e
 		case c.qp != nil:
 			return errors.New("the connection has its queue pair already")
 		case pd == nil || pd.Device() != c.Device():
-			return errors.New("the protection domain must come from the connection's own Device")
+			return errors.New("the protection domain must come from the connection's own Device; to bring your own, set Config.Device")
 		case config.Type != uverbs.RC:
 			return errors.New("a connection needs an RC queue pair")
 		}
 		created, err := pd.CreateQP(config)
 		if err != nil {
 			return err
+		}
+		// An accepting side answers with what its device makes of the peer's offer.
+		if c.state == requested {
+			created.ProposeECE(c.peerECE)
 		}
 		if err := c.modify(created, uverbs.StateInit, depths{}); err != nil {
 			return errors.Join(err, created.Close())
@@ -55,9 +59,10 @@ func (c *Conn) connParam(privateData []byte, offered depths) abi.RdmaUcmConnPara
 	return param
 }
 
-// advance takes the queue pair through states, which the kernel never does for us.
-func (c *Conn) advance(agreed depths, states ...uverbs.QPState) error {
-	for _, state := range states {
+// advance makes the queue pair ready to send, which the kernel never does for us. INIT
+// comes again, as in librdmacm: only now does the kernel grant a dialler's peer its rights.
+func (c *Conn) advance(agreed depths) error {
+	for state := uverbs.StateInit; state <= uverbs.StateRTS; state++ {
 		if err := c.modify(c.qp, state, agreed); err != nil {
 			return err
 		}
@@ -88,7 +93,7 @@ func (c *Conn) modify(qp *uverbs.QP, state uverbs.QPState, agreed depths) error 
 		Timeout:            given.Timeout,
 		ResponderResources: int(agreed.responder),
 		InitiatorDepth:     int(agreed.initiator),
-		MinRNRTimer:        rnrTimer,
+		MinRNRTimer:        c.config.rnrTimer(),
 		Retries:            retryCount(c.config.Retries),
 		RNRRetries:         retryCount(c.config.RNRRetries),
 	}
@@ -118,6 +123,3 @@ func addressOf(given *abi.IbUverbsAhAttr) uverbs.AHAttr {
 	}
 	return address
 }
-
-// mtuBytes decodes enum ib_mtu, in which 1 stands for 256 bytes.
-func mtuBytes(code uint32) int { return 128 << code }

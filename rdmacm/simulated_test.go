@@ -9,7 +9,6 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
-	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -31,18 +30,6 @@ func TestDeviceThatWillNotOpenFailsOnlyItsRequests(t *testing.T) {
 	wantError(t, err, ErrRequestFailed, "mlx5_1", "device plugin")
 	wantError(t, dialled(), ErrRefused)
 	join(t, newSide(t, Params{}), newSide(t, Params{}), l, netip.AddrPortFrom(given, l.Addr().Port()).String(), nil)
-}
-
-func TestFirstAddressWithADeviceWins(t *testing.T) {
-	d := rdmatest.Simulated(t)
-	plain, absent := netip.MustParseAddr(sim.EthernetPeer), netip.MustParseAddr(sim.AbsentPeer)
-	c, err := resolveFirst(bounded(t), []netip.Addr{plain, absent, d.Addr6, d.Addr}, 7, Config{})
-	check(t, err)
-	if check(t, c.Close()); c.RemoteAddr().Addr() != d.Addr6 {
-		t.Errorf("the peer is %v", c.RemoteAddr())
-	}
-	_, err = resolveFirst(bounded(t), []netip.Addr{absent, plain}, 7, Config{})
-	wantError(t, err, ErrUnreachable, "next hop")
 }
 
 func TestEveryWayOfLosingTheDevice(t *testing.T) {

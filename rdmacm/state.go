@@ -32,6 +32,7 @@ func (c *Conn) exchange(ctx context.Context, answer eventKind, commands func() e
 	select {
 	case <-c.progress:
 		return nil
+	case err = <-c.failed:
 	case <-c.ctx.Done():
 		err = c.cause()
 	case <-ctx.Done():
@@ -52,6 +53,15 @@ func (c *Conn) cause() error { return errors.Unwrap(context.Cause(c.ctx)) }
 func (c *Conn) handle(e *event) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if e.uid != c.uid { // it is for an earlier attempt of a dial
+		return
+	}
+	if c.state == dialling && e.concernsAddress() {
+		if len(c.failed) == 0 {
+			c.failed <- e.failure(false)
+		}
+		return
+	}
 	if e.kind == deviceRemoval && c.device != nil {
 		c.device.remove() // for the requests on it, which get no events
 	}
@@ -63,13 +73,18 @@ func (c *Conn) handle(e *event) {
 	}
 	switch e.kind {
 	case connectResponse:
-		c.state, c.peerData, c.peerLimit = answered, e.privateData, e.depths
+		c.state = answered
+		c.learnPeer(e)
 	case established:
 		c.state = connected
 	default:
 	}
 	c.awaited = noEvent
 	c.progress <- struct{}{}
+}
+
+func (c *Conn) learnPeer(e *event) {
+	c.peerData, c.peerLimit, c.peerECE = e.privateData, e.depths, e.ece
 }
 
 func (c *Conn) end(cause error) {

@@ -193,5 +193,5 @@ func (s *slabSet) close() {
 	}
 }
 
-// InArena tells whether all of buffer lies in an open [Arena].
+// InArena tells whether all of buffer lies in an open [Arena], or has been adopted.
 func InArena(buffer []byte) bool { return findSlab(buffer) != nil }

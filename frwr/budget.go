@@ -200,6 +200,6 @@ func (b *budget) update(change func()) {
 	}
 	b.mu.Unlock()
 	for d := range evict {
-		d.retireAll()
+		d.evict()
 	}
 }

@@ -2,6 +2,7 @@ package frwr
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -29,8 +30,11 @@ type DomainConfig struct {
 	// for servers, and give back what lies idle.
 	Server bool
 	// MaxPinned bounds the arena memory that the domain keeps registered.
-	// Zero leaves that to the process's limit.
+	// Zero leaves that to the process's limit. Adopted memory does not count.
 	MaxPinned int64
+	// StrictOrdering leaves uverbs.RelaxedOrdering off the domain's registrations. It is for
+	// a program that watches memory to learn of a peer's write.
+	StrictOrdering bool
 }
 
 // Domain is a protection domain with the arena memory that is registered in it.
@@ -72,6 +76,7 @@ func NewDomain(device *uverbs.Device, config *DomainConfig) (*Domain, error) {
 	if config != nil {
 		d.config = *config
 	}
+	d.access |= d.Ordering()
 	if device.Attr().MemoryWindows {
 		d.access |= uverbs.WindowBind
 	}
@@ -82,7 +87,15 @@ func NewDomain(device *uverbs.Device, config *DomainConfig) (*Domain, error) {
 // PD returns the protection domain, for making queue pairs. The Domain closes it.
 func (d *Domain) PD() *uverbs.PD { return d.pd }
 
-// Pinned returns the bytes that the domain has registered now: arena slabs,
+// Ordering returns uverbs.RelaxedOrdering if the domain's registrations have it, or else zero.
+func (d *Domain) Ordering() uverbs.Access {
+	if d.config.StrictOrdering {
+		return 0
+	}
+	return uverbs.RelaxedOrdering
+}
+
+// Pinned returns the bytes that the domain has registered now: arena and adopted memory,
 // spares and the buffers of single operations. Like the limit of locked memory,
 // it counts whole pages, once for each registration. It leaves out what is
 // registered directly with [Domain.PD]. It takes no lock, and is 0 once Close
@@ -134,23 +147,20 @@ func (d *Domain) register(s *slab) *registration {
 		return r
 	}
 	charge := d.charge(s.memory)
-	if !d.admit(charge) {
+	if !d.admit(s, charge) {
 		if time.Since(d.lastSweep) < sweepGap {
 			return nil
 		}
-		if d.sweep(); !d.admit(charge) {
+		if d.sweep(true); !d.admit(s, charge) {
 			return nil
 		}
 	}
-	mr, err := d.pd.Register(s.memory, d.access)
+	r, err := d.pin(s, false)
 	d.budget.settle(charge)
 	if err != nil {
 		d.budget.release(d.standingUse(), charge)
 		return nil
 	}
-	d.pinned.Add(charge)
-	r := &registration{domain: d, slab: s, mr: mr, lkey: mr.LKey(), charge: charge}
-	r.tryList()
 	if !d.config.Server {
 		d.budget.markEvictable(d)
 	} else if d.idleTimer == nil {
@@ -159,8 +169,46 @@ func (d *Domain) register(s *slab) *registration {
 	return r
 }
 
-func (d *Domain) admit(charge int64) bool {
-	if limit := d.config.MaxPinned; limit > 0 && d.kept.Load()+withRoomForSmall(charge, limit) > limit {
+// keep gives a slab a permanent registration.
+func (d *Domain) keep(s *slab) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return fmt.Errorf("the domain is %w", uverbs.ErrClosed)
+	}
+	r := d.holdRegistered(s) // the domain may be named twice
+	if r == nil {
+		var err error
+		if r, err = d.pin(s, true); err != nil {
+			return err
+		}
+	}
+	r.release()
+	return nil
+}
+
+// pin returns a new registration, with the caller as its first user.
+func (d *Domain) pin(s *slab, permanent bool) (*registration, error) {
+	access := d.access
+	if s.readOnly {
+		access = d.Ordering()
+	}
+	if !s.adopted.enter() {
+		return nil, uverbs.ErrClosed
+	}
+	mr, err := d.pd.Register(s.memory, access)
+	if err != nil {
+		s.adopted.leave()
+		return nil, err
+	}
+	r := &registration{domain: d, slab: s, mr: mr, lkey: mr.LKey(), readOnly: s.readOnly, permanent: permanent, charge: d.charge(s.memory)}
+	d.pinned.Add(r.charge)
+	r.tryList()
+	return r, nil
+}
+
+func (d *Domain) admit(s *slab, charge int64) bool {
+	if limit := d.config.MaxPinned; limit > 0 && s.adopted == nil && d.kept.Load()+withRoomForSmall(charge, limit) > limit {
 		return false
 	}
 	return d.budget.tryReserve(d.standingUse(), charge)
@@ -173,10 +221,11 @@ func (d *Domain) registrations() []*registration {
 }
 
 // sweep ends the registrations that nothing has used since the sweep before.
-func (d *Domain) sweep() {
+// Those of adopted memory, which may be very large, end only to make room.
+func (d *Domain) sweep(forRoom bool) {
 	d.lastSweep = time.Now()
 	for _, r := range d.registrations() {
-		if !r.used.Swap(false) && r.holds.Load() == 1 {
+		if !r.used.Swap(false) && r.holds.Load() == 1 && !r.permanent && (forRoom || r.slab.adopted == nil) {
 			r.retire()
 		}
 	}
@@ -185,16 +234,19 @@ func (d *Domain) sweep() {
 func (d *Domain) sweepIdle() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.sweep(); d.kept.Load() > 0 {
+	if d.sweep(false); d.kept.Load() > 0 {
 		d.idleTimer.Reset(idleSweep)
 	} else {
 		d.idleTimer = nil
 	}
 }
 
-func (d *Domain) retireAll() {
+// evict ends the registrations that draw on the budget.
+func (d *Domain) evict() {
 	for _, r := range d.registrations() {
-		r.retire()
+		if !r.permanent {
+			r.retire()
+		}
 	}
 }
 
@@ -206,7 +258,9 @@ func (d *Domain) Close() error {
 	if d.idleTimer != nil {
 		d.idleTimer.Stop()
 	}
-	d.retireAll()
+	for _, r := range d.registrations() {
+		r.retire()
+	}
 	d.mu.Unlock()
 	d.budget.leave(d)
 	d.awaitRetired()

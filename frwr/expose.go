@@ -61,14 +61,36 @@ func (p *Pool) gather(regions []*Region, buffers []Buffer) (_ []*Region, charge 
 			return regions, 0, err
 		}
 		regions = append(regions, r)
-		if p.strategy == Windows && p.holder.Hold(&r.hold, b.Data) {
+		if p.strategy == Windows && p.holder.Hold(&r.hold, b.Data) && (!r.hold.registration.readOnly || p.bindsReadOnly(b.Access)) {
 			r.bind.Range, r.charge = sge(b.Data, r.hold.SGE.LKey), 0
-		} else {
-			r.charge = p.domain.charge(b.Data)
-			charge += r.charge
+			continue
 		}
+		if err := p.prepareToPin(r, b); err != nil {
+			return regions, 0, err
+		}
+		charge += r.charge
 	}
 	return regions, charge, nil
+}
+
+// bindsReadOnly tells whether a window can open memory that is not pinned for writing.
+// Linux counts WindowBind as writing, and only mlx5 binds without that right.
+func (p *Pool) bindsReadOnly(remote uverbs.Access) bool {
+	return remote == uverbs.RemoteRead && p.domain.pd.Device().Driver() == "mlx5"
+}
+
+// prepareToPin is for a buffer that needs a registration of its own.
+func (p *Pool) prepareToPin(r *Region, b *Buffer) error {
+	p.holder.Release(&r.hold)
+	r.charge = p.domain.charge(b.Data)
+	switch s := findSlab(b.Data); {
+	case s == nil:
+	case s.readOnly && b.Access&uverbs.RemoteWrite != 0:
+		return errSendOnly
+	case s.adopted.enter():
+		r.adopted = s.adopted
+	}
+	return nil
 }
 
 // register gives a registration of its own to each region that holds none.
@@ -128,14 +150,13 @@ func (p *Pool) regionAccess(remote uverbs.Access) (access uverbs.Access) {
 	switch {
 	case p.strategy == PerCall:
 		access = remote
-	case p.domain.pd.Device().Driver() != "mlx5":
-		// mlx5 binds without this right, which would keep it from read-only memory.
+	case !p.bindsReadOnly(remote):
 		access = uverbs.WindowBind
 	}
 	if remote&uverbs.RemoteWrite != 0 {
 		access |= uverbs.LocalWrite
 	}
-	return access
+	return access | p.domain.Ordering()
 }
 
 // Withdraw gives up the pool's place in line after [ErrBudgetFull].

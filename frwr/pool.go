@@ -62,7 +62,7 @@ func NewPool(domain *Domain, qp *uverbs.QP, config *PoolConfig) (*Pool, error) {
 	if qp.PD() != domain.pd {
 		return nil, errors.New("frwr: the queue pair belongs to another protection domain; make it with Domain.PD")
 	}
-	strategy, err := config.Strategy.resolve(domain.pd.Device())
+	strategy, err := config.Strategy.For(domain.pd.Device())
 	if err != nil {
 		return nil, err
 	}

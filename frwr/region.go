@@ -48,9 +48,10 @@ type Region struct {
 
 	hold    Hold       // of arena memory
 	mr      *uverbs.MR // of any other
+	adopted *Adopted   // that mr lies in, if any
 	standIn standIn
 	lost    error // why the stand-in was not copied back
-	charge  int64
+	charge  int64 // for mr, from before it is made
 }
 
 // Key returns the remote key for the peer.
@@ -78,15 +79,19 @@ func nextKey(key uint32) uint32 { return key>>keyByteBits<<keyByteBits | uint32(
 // unpin lets go of the memory behind a region whose window is not bound.
 func (r *Region) unpin() error {
 	r.pool.holder.Release(&r.hold)
-	if r.mr == nil {
+	if r.charge == 0 {
 		return nil
 	}
-	if err := r.mr.Close(); err != nil {
-		return err
+	if r.mr != nil {
+		if err := r.mr.Close(); err != nil {
+			return err
+		}
+		r.mr = nil
+		r.pool.domain.pinned.Add(-r.charge)
+		r.pool.domain.budget.release(exposures, r.charge)
+		r.lost = r.standIn.end()
 	}
-	r.mr = nil
-	r.pool.domain.pinned.Add(-r.charge)
-	r.pool.domain.budget.release(exposures, r.charge)
-	r.lost = r.standIn.end()
+	r.adopted.leave()
+	r.adopted, r.charge = nil, 0
 	return nil
 }

@@ -13,7 +13,12 @@ type registration struct {
 	slab   *slab
 	mr     *uverbs.MR
 	lkey   uint32
-	charge int64
+	// readOnly repeats the slab's, to save the data path a load.
+	readOnly bool
+	// permanent ones were asked for by name. They lie outside the budget's shares, and
+	// end only with their domain or their memory.
+	permanent bool
+	charge    int64
 	// holds counts the users, and one more while the slab lists it. The last
 	// to let go ends the registration.
 	holds   atomic.Int32
@@ -33,20 +38,41 @@ func (r *registration) tryList() {
 		r.domain.standing[r] = struct{}{}
 		r.slab.registrations.set(r.domain.id, r)
 		r.slab.newest.Store(r)
-		r.domain.kept.Add(r.charge)
+		r.domain.kept.Add(r.kept())
 	}
 	r.retired.Store(r.slab.dropped)
 }
 
+// kept is its part of [DomainConfig.MaxPinned], and spent that of the budget.
+
+func (r *registration) kept() int64 {
+	if r.slab.adopted != nil {
+		return 0
+	}
+	return r.charge
+}
+
+func (r *registration) spent() int64 {
+	if r.permanent {
+		return 0
+	}
+	return r.charge
+}
+
 func (r *registration) tryHold() bool {
+	if !addUnlessZero(&r.holds) {
+		return false
+	}
+	r.markUsed()
+	return true
+}
+
+// addUnlessZero adds a user to something that its last user ends.
+func addUnlessZero(users *atomic.Int32) bool {
 	for {
-		holds := r.holds.Load()
-		if holds == 0 {
-			return false
-		}
-		if r.holds.CompareAndSwap(holds, holds+1) {
-			r.markUsed()
-			return true
+		n := users.Load()
+		if n == 0 || users.CompareAndSwap(n, n+1) {
+			return n != 0
 		}
 	}
 }
@@ -65,7 +91,8 @@ func (r *registration) release() {
 			_ = r.mr.Close()
 		}
 		r.domain.pinned.Add(-r.charge)
-		r.domain.budget.release(r.domain.standingUse(), r.charge)
+		r.domain.budget.release(r.domain.standingUse(), r.spent())
+		r.slab.adopted.leave()
 	}
 }
 
@@ -78,7 +105,7 @@ func (r *registration) retire() {
 		delete(r.domain.standing, r)
 		r.slab.registrations.set(r.domain.id, nil)
 		r.slab.newest.CompareAndSwap(r, nil)
-		r.domain.kept.Add(-r.charge)
+		r.domain.kept.Add(-r.kept())
 		r.domain.retiring++
 	}
 	catalog.mu.Unlock()

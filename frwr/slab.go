@@ -1,9 +1,12 @@
 package frwr
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
 // slab is the unit in which arena memory is registered.
@@ -13,6 +16,9 @@ type slab struct {
 	set       *slabSet
 	class     *class
 	blockSize int
+	// adopted is set, and the three above are not, for memory of the program's own.
+	adopted  *Adopted
+	readOnly bool
 
 	// These are guarded by set.mu.
 	live      []bool
@@ -57,11 +63,11 @@ func findSlab(buffer []byte) *slab {
 
 func (s *slab) contains(buffer []byte) bool {
 	at := address(buffer)
-	return len(buffer) > 0 && at >= s.base && at+uintptr(len(buffer)) <= s.base+uintptr(len(s.memory))
+	return len(buffer) > 0 && at >= s.base && at+uintptr(len(buffer)) <= s.end()
 }
 
 func newSlab(set *slabSet, c *class, blockSize, count int) *slab {
-	s := &slab{memory: make([]byte, blockSize*count), set: set, class: c, blockSize: blockSize, live: make([]bool, count)}
+	s := &slab{memory: allocate(blockSize * count), set: set, class: c, blockSize: blockSize, live: make([]bool, count)}
 	s.base, s.free = address(s.memory), make([]uint16, count)
 	for i := range s.free {
 		s.free[i] = uint16(count - 1 - i)
@@ -71,6 +77,32 @@ func newSlab(set *slabSet, c *class, blockSize, count int) *slab {
 	catalog.slabs.set(uint64(s.base), s)
 	return s
 }
+
+// allocate lays large memory on huge pages, if the host allows those. They pin many times
+// faster, and a card needs one translation for each.
+func allocate(size int) []byte {
+	const hugePage = 2 << 20
+	if size < hugePage {
+		return make([]byte, size)
+	}
+	space := make([]byte, size+hugePage)
+	memory := space[-address(space)%hugePage:][:size]
+	sys.AdviseHugePages(memory)
+	return memory
+}
+
+// listAlone puts a slab in the catalog, unless a part of its memory is there.
+func (s *slab) listAlone() error {
+	catalog.mu.Lock()
+	defer catalog.mu.Unlock()
+	if other := catalog.slabs.floor(uint64(s.end() - 1)); other != nil && other.end() > s.base {
+		return errors.New("a part of it is an arena's, or has been adopted already")
+	}
+	catalog.slabs.set(uint64(s.base), s)
+	return nil
+}
+
+func (s *slab) end() uintptr { return s.base + uintptr(len(s.memory)) }
 
 func (s *slab) registered() bool { return !s.registrations.empty() }
 

@@ -22,7 +22,7 @@ func (d *Domain) TryAllocate(n int) *Spare {
 	if !d.budget.tryReserve(spares, charge) {
 		return nil
 	}
-	mr, err := d.pd.Register(make([]byte, n), uverbs.LocalWrite)
+	mr, err := d.pd.Register(make([]byte, n), uverbs.LocalWrite|d.Ordering())
 	d.budget.settle(charge)
 	if err != nil {
 		d.budget.release(spares, charge)

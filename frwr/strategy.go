@@ -39,7 +39,8 @@ func (s Strategy) String() string {
 	return fmt.Sprintf("Strategy(%d)", uint8(s))
 }
 
-func (s Strategy) resolve(device *uverbs.Device) (Strategy, error) {
+// For returns the strategy that s means on a device: Windows or PerCall.
+func (s Strategy) For(device *uverbs.Device) (Strategy, error) {
 	available := device.Attr().MemoryWindows
 	switch {
 	case s > PerCall:

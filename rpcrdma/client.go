@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -58,7 +59,7 @@ func Dial(ctx context.Context, address string, config *ClientConfig) (*Client, e
 	}
 	cl := &Client{address: address, config: settings, outage: redial.Outage{Timeout: settings.ReconnectTimeout}}
 	cl.endpoint = newEndpoint(settings.Trace, cl.advance, cl.explainUnsent)
-	c, err := cl.connect(ctx)
+	c, err := cl.connect(ctx, settings.CM)
 	if err != nil {
 		return nil, err
 	}
@@ -80,11 +81,11 @@ func withPort(address string) (string, error) {
 	return hostport.Join(host, port), nil
 }
 
-func (cl *Client) connect(ctx context.Context) (*clientConn, error) {
+func (cl *Client) connect(ctx context.Context, cm rdmacm.Config) (*clientConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, cl.config.ConnectTimeout)
 	defer cancel()
 	c := &clientConn{client: cl}
-	if _, err := rdmacm.Dial(ctx, cl.address, &cl.config.CM, c.prepare); err != nil {
+	if _, err := rdmacm.Dial(ctx, cl.address, &cm, c.prepare); err != nil {
 		c.discard()
 		return nil, err
 	}
@@ -95,6 +96,10 @@ func (cl *Client) connect(ctx context.Context) (*clientConn, error) {
 func (cl *Client) adopt(c *clientConn) {
 	c.start()
 	cl.current, cl.conns = c, append(cl.conns, c)
+	if before, now := cl.terms.Path.MTU, c.cm.Path().MTU; now < before && cl.endpoint.queue.SuspectsMTU() {
+		slog.Warn("large RPC calls lost their connections, so the client has lowered its MTU; give both interfaces and each switch the same",
+			"server", cl.address, "from", before, "to", now)
+	}
 	cl.terms = Terms{c.cm.Path(), c.pool.Strategy(), c.link.SendLimit(), c.link.RecvLimit()}
 	if closed := cl.endpoint.queue.Closed(); closed != nil {
 		c.link.Fail(closed)
@@ -182,8 +187,9 @@ func (cl *Client) redial() {
 			e.queue.RefuseAll(err)
 			break
 		}
+		cm := cl.nextPath()
 		e.mu.Unlock()
-		c, err := cl.connectAfter(pause, deadline)
+		c, err := cl.connectAfter(pause, deadline, cm)
 		e.mu.Lock()
 		if err == nil {
 			cl.dialing, cl.dialErr = false, nil
@@ -198,13 +204,22 @@ func (cl *Client) redial() {
 	cl.dialing = false
 }
 
-func (cl *Client) connectAfter(pause time.Duration, deadline time.Time) (*clientConn, error) {
+// nextPath returns the settings of the next connection.
+func (cl *Client) nextPath() rdmacm.Config {
+	cm := cl.config.CM
+	if cl.endpoint.queue.SuspectsMTU() {
+		cm.MTU = requester.PlainMTU
+	}
+	return cm
+}
+
+func (cl *Client) connectAfter(pause time.Duration, deadline time.Time, cm rdmacm.Config) (*clientConn, error) {
 	ctx, cancel := context.WithDeadline(cl.life, deadline)
 	defer cancel()
 	if err := backoff.Sleep(ctx, pause); err != nil {
 		return nil, err
 	}
-	return cl.connect(ctx)
+	return cl.connect(ctx, cm)
 }
 
 // Call makes one call and waits for its end, as [oncrpc.Client] describes.
@@ -247,7 +262,13 @@ func (cl *Client) Stats() Stats {
 	stats.InFlight = cl.endpoint.queue.Len()
 	for _, c := range cl.conns {
 		stats.InFlight += c.calls.Wanted()
-		stats.Pinned += c.domain.Pinned() + c.link.Pinned()
+		stats.Pinned += c.link.Pinned()
+		if c.ownsDomain() {
+			stats.Pinned += c.domain.Pinned()
+		}
+	}
+	if cl.config.Domain != nil {
+		stats.Pinned += cl.config.Domain.Pinned()
 	}
 	return stats
 }

@@ -64,8 +64,7 @@ type clientConn struct {
 func (c *clientConn) prepare(cm *rdmacm.Conn) (params rdmacm.Params, err error) {
 	config := &c.client.config
 	c.cm, c.side = cm, c
-	// A domain for each connection keeps its keys from every other server.
-	if c.domain, err = frwr.NewDomain(cm.Device(), nil); err != nil {
+	if err := c.openDomain(); err != nil {
 		return params, err
 	}
 	fixed := c.grant() + spareSlots
@@ -88,7 +87,31 @@ func (c *clientConn) prepare(cm *rdmacm.Conn) (params rdmacm.Params, err error) 
 		RemoteInvalidation: c.pool.Strategy() == frwr.Windows, SendSize: config.InlineSize, RecvSize: config.InlineSize,
 		Control: true, Grant: c.grant(),
 	}
-	return rdmacm.Params{PrivateData: hello.Bytes(), InitiatorDepth: rdmacm.NoReads}, nil
+	return rdmacm.Params{PrivateData: hello.Bytes(), InitiatorDepth: rdmacm.NoReads, Undo: c.discard}, nil
+}
+
+// openDomain keeps the connection's keys from every other server. A window works on one
+// queue pair, and any other key needs a domain of its own.
+func (c *clientConn) openDomain() error {
+	given := c.client.config.Domain
+	strategy, err := c.client.config.Strategy.For(c.cm.Device())
+	switch {
+	case err != nil:
+	case given != nil && strategy == frwr.Windows:
+		c.domain = given
+	default:
+		c.domain, err = frwr.NewDomain(c.cm.Device(), &frwr.DomainConfig{StrictOrdering: given != nil && given.Ordering() == 0})
+	}
+	return err
+}
+
+func (c *clientConn) ownsDomain() bool { return c.domain != nil && c.domain != c.client.config.Domain }
+
+func (c *clientConn) closeDomain() error {
+	if !c.ownsDomain() {
+		return nil
+	}
+	return link.CloseTwice(c.domain)
 }
 
 func (c *clientConn) firstCredits() int { return min(requester.FirstCredits, c.client.config.Credits) }
@@ -105,9 +128,8 @@ func (c *clientConn) discard() {
 	if c.link != nil {
 		_ = c.link.Close()
 	}
-	if c.domain != nil {
-		_ = link.CloseTwice(c.domain)
-	}
+	_ = c.closeDomain()
+	c.link, c.domain = nil, nil
 }
 
 // start makes an established connection the client's current one.
@@ -119,7 +141,7 @@ func (c *clientConn) start() {
 		Lock: &e.mu, Link: c.link, Queue: &e.queue, Control: c.control,
 		Credits: cl.config.Credits, Grant: c.peer.Grant, Receives: c.firstCredits(),
 		Pool: c.pool, Scratch: cl.scratch, BudgetReady: &c.budgetReady, CancelGrace: cl.config.CancelGrace,
-		AlwaysCopy: !cl.reconnects(), Retire: c.retire, Heard: cl.heard,
+		AlwaysCopy: !cl.reconnects(), Retire: c.retire, Heard: cl.heard, MTU: c.cm.Path().MTU,
 	})
 	c.answers = responder.New(responder.Config{
 		Lock: &e.mu, Link: c.link, Events: &e.events, Role: &e.role, Handler: cl.config.Callbacks, Peer: e, Life: cl.life,
@@ -157,7 +179,7 @@ func (c *clientConn) run() {
 	c.link.Fail(context.Cause(c.link.Context()))
 	c.shrinkTimer.Stop()
 	c.client.lost(c)
-	c.teardown(func() error { return link.CloseTwice(c.domain) })
+	c.teardown(c.closeDomain)
 	c.client.forget(c)
 }
 

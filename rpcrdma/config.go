@@ -2,6 +2,7 @@ package rpcrdma
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -26,6 +27,10 @@ const NoReconnect = oncrpc.NoReconnect
 type ClientConfig struct {
 	// CM sets the source address, the traffic class and the retry timing.
 	CM rdmacm.Config
+	// Domain keeps buffers registered from one connection to the next, and picks the
+	// device. Close it after the client. With the per-call strategy, whose keys work
+	// throughout a domain, each connection still gets its own, as all do by default.
+	Domain *frwr.Domain
 	// Polling is how a caller waits for its reply.
 	Polling uverbs.Polling
 	// Strategy is how buffers are opened to the server.
@@ -57,6 +62,10 @@ type ClientConfig struct {
 type ServerConfig struct {
 	// CM sets the traffic class and the retry timing.
 	CM rdmacm.Config
+	// Domain keeps buffers registered while no client is connected, and picks the device.
+	// Its settings take the place of MaxPinned for bulk data. Every client can use any key
+	// that the program makes in it for a peer. Close it after the server.
+	Domain *frwr.Domain
 	// Polling is how each connection waits for calls.
 	Polling uverbs.Polling
 	// Credits is the most calls in flight that one connection is granted. The
@@ -113,6 +122,17 @@ func checkLink(credits, inlineSize int) error {
 	return nil
 }
 
+func useDeviceOf(domain *frwr.Domain, cm *rdmacm.Config) error {
+	if domain == nil {
+		return nil
+	}
+	if cm.Device != nil && cm.Device != domain.PD().Device() {
+		return errors.New("rpcrdma: Domain was not made on CM.Device; leave that out")
+	}
+	cm.Device = domain.PD().Device()
+	return nil
+}
+
 func (config *ClientConfig) withDefaults() (ClientConfig, error) {
 	c := *cmp.Or(config, &ClientConfig{})
 	c.Credits = cmp.Or(c.Credits, defaultCredits)
@@ -123,7 +143,7 @@ func (config *ClientConfig) withDefaults() (ClientConfig, error) {
 	if c.ConnectTimeout < 0 || c.CancelGrace < 0 {
 		return c, fmt.Errorf("rpcrdma: ConnectTimeout (%v) and CancelGrace (%v) cannot be negative", c.ConnectTimeout, c.CancelGrace)
 	}
-	return c, checkLink(c.Credits, c.InlineSize)
+	return c, errors.Join(checkLink(c.Credits, c.InlineSize), useDeviceOf(c.Domain, &c.CM))
 }
 
 func (config *ServerConfig) withDefaults() (ServerConfig, error) {
@@ -144,5 +164,5 @@ func (config *ServerConfig) withDefaults() (ServerConfig, error) {
 	if c.MaxMessage < c.InlineSize || c.MaxMessage > maxMessage {
 		return c, fmt.Errorf("rpcrdma: MaxMessage is %d, and must be from InlineSize (%d) to %d", c.MaxMessage, c.InlineSize, maxMessage)
 	}
-	return c, checkLink(c.Credits, c.InlineSize)
+	return c, errors.Join(checkLink(c.Credits, c.InlineSize), useDeviceOf(c.Domain, &c.CM))
 }

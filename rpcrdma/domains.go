@@ -11,6 +11,9 @@ import (
 // sharedDomains has one domain for all of a server's connections on a device, so that a
 // buffer is pinned once. That is safe because a server hands out no keys.
 type sharedDomains struct {
+	// given is the program's own, which serves every connection and stays open.
+	given *frwr.Domain
+
 	mu       sync.Mutex
 	byDevice map[*uverbs.Device]*sharedDomain
 }
@@ -21,6 +24,9 @@ type sharedDomain struct {
 }
 
 func (s *sharedDomains) use(device *uverbs.Device, maxPinned int64) (*frwr.Domain, error) {
+	if s.given != nil {
+		return s.given, nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	shared := s.byDevice[device]
@@ -40,6 +46,9 @@ func (s *sharedDomains) use(device *uverbs.Device, maxPinned int64) (*frwr.Domai
 }
 
 func (s *sharedDomains) release(device *uverbs.Device) error {
+	if s.given != nil {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	shared := s.byDevice[device]
@@ -52,6 +61,9 @@ func (s *sharedDomains) release(device *uverbs.Device) error {
 }
 
 func (s *sharedDomains) pinned() (bytes int64) {
+	if s.given != nil {
+		return s.given.Pinned()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, shared := range s.byDevice {

@@ -2,58 +2,24 @@ package rpcrdma_test
 
 import (
 	"context"
-	"encoding/binary"
-	"io"
-	"net"
 	"net/netip"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/dnstest"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
-// resolveInTurn makes every name stand for each of the IPv4 addresses in turn, as
-// that of a cluster does. No packet leaves the process.
-func resolveInTurn(t *testing.T, addrs ...netip.Addr) {
-	var asked atomic.Uint32
-	answer := func(conn net.Conn) {
-		defer conn.Close()
-		var size uint16
-		_ = binary.Read(conn, binary.BigEndian, &size) // an empty query ends it below
-		query := make([]byte, size)
-		if _, err := io.ReadFull(conn, query); err != nil || size == 0 {
-			return
-		}
-		const headerLen, typeA = 12, 1
-		nameEnd := headerLen
-		for query[nameEnd] != 0 {
-			nameEnd += int(query[nameEnd]) + 1
-		}
-		reply := append([]byte{query[0], query[1], 0x85, 0x80, 0, 1, 0, 0, 0, 0, 0, 0}, query[headerLen:nameEnd+5]...)
-		if query[nameEnd+2] == typeA {
-			reply[7] = 1 // one record follows
-			reply = append(reply, 0xc0, headerLen, 0, typeA, 0, 1, 0, 0, 0, 0, 0, 4)
-			reply = append(reply, addrs[int(asked.Add(1)-1)%len(addrs)].AsSlice()...)
-		}
-		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
-	}
-	usual := net.DefaultResolver
-	t.Cleanup(func() { net.DefaultResolver = usual })
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		near, far := net.Pipe()
-		go answer(far)
-		return near, nil
-	}}
-}
-
 func TestAReconnectStaysWithItsServer(t *testing.T) {
 	_, d := simtest.Use(t, &sim.Config{Devices: []sim.DeviceConfig{{}, {}}})
-	resolveInTurn(t, d.Addr, d.Addr.Next())
+	// The name stands for each server in turn, as that of a cluster does.
+	var asked atomic.Uint32
+	dnstest.Resolve(t, func() []netip.Addr { return []netip.Addr{d.Addr, d.Addr.Next()}[1-asked.Add(1)%2:][:1] })
 	first := serveAt(t, d.Addr.String(), newProgram(t), rpcrdma.ServerConfig{IdleTimeout: 50 * time.Millisecond})
 	second := serveAt(t, d.Addr.Next().String(), newProgram(t), rpcrdma.ServerConfig{})
 	client, err := rpcrdma.Dial(testContext(t), "cluster.test.", nil)
@@ -67,6 +33,17 @@ func TestAReconnectStaysWithItsServer(t *testing.T) {
 	if first.Stats().Connections < 2 || second.Stats().Connections > 0 {
 		t.Errorf("the servers had %d and %d connections", first.Stats().Connections, second.Stats().Connections)
 	}
+}
+
+func TestADialGoesOnToAnAddressOnAnotherDevice(t *testing.T) {
+	_, d := simtest.Use(t, &sim.Config{Devices: []sim.DeviceConfig{{}, {}}})
+	dnstest.Resolve(t, func() []netip.Addr { return []netip.Addr{d.Addr, d.Addr.Next()} })
+	serveAt(t, d.Addr.Next().String(), newProgram(t), rpcrdma.ServerConfig{})
+	client, err := rpcrdma.Dial(testContext(t), "cluster.test.", nil)
+	check(t, err)
+	defer client.Close()
+	newMirrorCall(heap, 1, 0, 100_000, 0).roundTrip(testContext(t), t, client)
+	equal(t, "the device", client.Terms().Path.Device, "mlx5_1")
 }
 
 func TestACachedCallOutlivesItsConnectionButNotItsServer(t *testing.T) {

@@ -59,7 +59,7 @@ func Listen(ctx context.Context, address string, handler oncrpc.Handler, config 
 		return nil, err
 	}
 	s := &Server{
-		config: settings, handler: handler, listener: listener, arena: frwr.NewArena(),
+		config: settings, handler: handler, listener: listener, arena: frwr.NewArena(), domains: sharedDomains{given: settings.Domain},
 		events: newRecorder(settings.Trace), conns: map[*serverConn]struct{}{}, finished: make(chan struct{}),
 		memory:   quota.NewPool(settings.MaxBuffered, settings.MaxBuffered/connectionShare),
 		handlers: quota.NewPool(int64(settings.MaxHandlers), int64(max(settings.MaxHandlers/connectionShare, settings.Credits))),

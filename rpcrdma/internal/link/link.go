@@ -76,7 +76,7 @@ func Open(cm *rdmacm.Conn, domain *frwr.Domain, config Config) (l *Link, err err
 	}
 	ringSize := max(smallestRing, 4<<bits.Len(uint(config.InlineSize-1)))
 	memory := make([]byte, ringSize+config.Slots*l.SlotCost())
-	if l.mr, err = domain.PD().Register(memory, uverbs.LocalWrite); err != nil {
+	if l.mr, err = domain.PD().Register(memory, uverbs.LocalWrite|domain.Ordering()); err != nil {
 		return l, err
 	}
 	l.sendQueue = sendQueue{ring: memory[:ringSize], ringSGE: l.mr.SGE(memory[:ringSize]), maxInline: l.qp.Config().MaxInline}

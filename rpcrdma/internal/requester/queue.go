@@ -47,6 +47,7 @@ type Queue struct {
 	closed  error
 	spare   queue.Spares[request]
 	copying copying
+	mtu     mtuRecord
 }
 
 func NewQueue(events *trace.Recorder, role *polling.Role, describe func(cause error, unsent bool) error) Queue {

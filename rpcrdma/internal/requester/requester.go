@@ -53,6 +53,8 @@ type Config struct {
 	CancelGrace time.Duration
 	// AlwaysCopy says that no other connection can follow this one.
 	AlwaysCopy bool
+	// MTU is that of the path.
+	MTU int
 	// Retire is called when the connection should finish its calls and take no more.
 	Retire func(cause error)
 	// Heard is called at the first reply.
@@ -252,6 +254,9 @@ func (c *Requester) Answer(h *wire.Header, payload []byte, ended *frwr.Region) b
 		return true
 	}
 	c.events.AddReceived(r.chunks.received())
+	if !c.queue.mtu.works && r.chunked {
+		c.noteBulk(r.chunks)
+	}
 	c.revoke(r, ended)
 	return true
 }
@@ -338,7 +343,11 @@ func (c *Requester) GoingAway(accepted uint32) {
 func (c *Requester) End() {
 	c.grace.stop()
 	ours, cause := c.grace.explain(c.link.Err())
-	for _, r := range slices.Backward(c.table.all()) {
+	requests := c.table.all()
+	if !ours && slices.ContainsFunc(requests, (*request).large) {
+		cause = c.suspectMTU(cause)
+	}
+	for _, r := range slices.Backward(requests) {
 		if r.chunked {
 			c.noteRevoked(r)
 		}

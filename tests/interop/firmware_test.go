@@ -43,8 +43,10 @@ func viewFirmware(t *testing.T, keys ...uint32) (view firmwareView) {
 	view.Commands = slices.DeleteFunc(report.Commands, func(c card.Command) bool { return c.Settings == "" })
 	for i, name := range keys {
 		key := report.Keys[name]
-		if key.Variant, key.Domain = 0, 0; i == 0 {
-			key.Start, key.Base, key.PageShift = 0, 0, 0 // where the heap has put it
+		key.Variant, key.Domain = 0, 0
+		key.Base = 0 // a key with pages has none, and keeps that of its first use
+		if i == 0 {
+			key.Start, key.PageShift = 0, 0 // where the heap has put it
 		}
 		view.Keys = append(view.Keys, key)
 	}

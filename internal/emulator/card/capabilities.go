@@ -92,6 +92,8 @@ func describeKeys(c ifc.CmdHcaCap) {
 	// As on a ConnectX-5, only the command that makes a key can set these, and no UMR.
 	c.SetRelaxedOrderingWrite(true)
 	c.SetRelaxedOrderingRead(true)
+	// The driver takes a dma-buf only from a card that has page faults. No transport has them here.
+	c.SetPg(true)
 }
 
 // describeInterface has what mlx5e insists on. RoCE takes its addresses from

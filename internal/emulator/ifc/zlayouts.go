@@ -147,6 +147,7 @@ func (x CmdHcaCap) SetImaicl(v bool)                       { setFlag(x, 0x231, v
 func (x CmdHcaCap) SetRelaxedOrderingWrite(v bool)         { setFlag(x, 0xe8, v) }
 func (x CmdHcaCap) SetRelaxedOrderingRead(v bool)          { setFlag(x, 0x32a, v) }
 func (x CmdHcaCap) SetEceSupport(v bool)                   { setFlag(x, 0xa3, v) }
+func (x CmdHcaCap) SetPg(v bool)                           { setFlag(x, 0x227, v) }
 func (x CmdHcaCap) SetMaxQpCnt(v uint16)                   { set(x, 0x186, 10, uint32(v)) }
 func (x CmdHcaCap) SetRc(v bool)                           { setFlag(x, 0x23f, v) }
 func (x CmdHcaCap) SetUc(v bool)                           { setFlag(x, 0x23e, v) }

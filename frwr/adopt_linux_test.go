@@ -167,7 +167,7 @@ func TestEveryRegistrationHasRelaxedOrderingUnlessTheDomainIsStrict(t *testing.T
 	want := map[uint32]bool{region.Key(): true}
 	for _, strict := range []bool{false, true} {
 		domain := newDomain(t, r.domain.PD().Device(), &frwr.DomainConfig{StrictOrdering: strict})
-		holder, spare := domain.NewHolder(), domain.TryAllocate(100)
+		holder, spare := domain.NewHolder(), domain.TryAllocate(100, uverbs.LocalWrite)
 		defer spare.Close()
 		var hold frwr.Hold
 		holder.Hold(&hold, r.arena.Alloc(100))

@@ -32,7 +32,7 @@ func TestPinnedFollowsEveryKindOfRegistration(t *testing.T) {
 		holder.Release(&hold)
 		want("released slab", 0)
 
-		spare := r.domain.TryAllocate(64 << 10)
+		spare := r.domain.TryAllocate(64<<10, uverbs.LocalWrite)
 		want("spare", 64<<10)
 		check(t, spare.Close())
 		wantError(t, spare.Close(), uverbs.ErrClosed)
@@ -85,7 +85,7 @@ func TestPinnedIsZeroAfterClose(t *testing.T) {
 		t.Fatalf("a closed domain has %d bytes", domain.Pinned())
 	}
 
-	if orphan.TryAllocate(100) == nil {
+	if orphan.TryAllocate(100, uverbs.LocalWrite) == nil {
 		t.Fatal("no spare was given")
 	}
 	check(t, device.Close())

@@ -5,7 +5,7 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
-// Spare is memory that is registered for local use until it is closed.
+// Spare is memory that is registered until it is closed.
 type Spare struct {
 	*uverbs.MR
 	domain *Domain
@@ -16,13 +16,13 @@ type Spare struct {
 // TryAllocate returns n registered bytes that its caller can do without, such as
 // more receive buffers. It never waits, and returns nil when the budget has no
 // room.
-func (d *Domain) TryAllocate(n int) *Spare {
+func (d *Domain) TryAllocate(n int, access uverbs.Access) *Spare {
 	// At worst the memory starts on the last byte of a page.
 	charge := sys.PinnedSize(uintptr(d.pageSize-1), n, d.pageSize)
 	if !d.budget.tryReserve(spares, charge) {
 		return nil
 	}
-	mr, err := d.pd.Register(make([]byte, n), uverbs.LocalWrite|d.Ordering())
+	mr, err := d.pd.Register(make([]byte, n), access|d.Ordering())
 	d.budget.settle(charge)
 	if err != nil {
 		d.budget.release(spares, charge)

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/backoff"
+	"github.com/verbena-rdma/verbena/internal/transport/backoff"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 

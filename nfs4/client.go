@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/internal/hostport"
+	"github.com/verbena-rdma/verbena/internal/transport/hostport"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )

@@ -13,7 +13,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/verbena-rdma/verbena/internal/lifetime"
+	"github.com/verbena-rdma/verbena/internal/transport/lifetime"
 )
 
 const (

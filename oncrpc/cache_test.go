@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/lifetime"
+	"github.com/verbena-rdma/verbena/internal/transport/lifetime"
 )
 
 type peerAt string

@@ -7,7 +7,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/verbena-rdma/verbena/internal/recordmark"
+	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 )
 
 // A record's buffer starts at this size and then at most doubles with the bytes

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/verbena-rdma/verbena/internal/recordmark"
-	"github.com/verbena-rdma/verbena/internal/redial"
+	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
+	"github.com/verbena-rdma/verbena/internal/transport/redial"
 )
 
 // sendBatch is how many bytes of calls one write gathers.

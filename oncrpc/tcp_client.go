@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/backoff"
-	"github.com/verbena-rdma/verbena/internal/redial"
+	"github.com/verbena-rdma/verbena/internal/transport/backoff"
+	"github.com/verbena-rdma/verbena/internal/transport/redial"
 )
 
 const (

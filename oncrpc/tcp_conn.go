@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/lifetime"
-	"github.com/verbena-rdma/verbena/internal/quota"
+	"github.com/verbena-rdma/verbena/internal/transport/lifetime"
+	"github.com/verbena-rdma/verbena/internal/transport/quota"
 )
 
 // tcpLimits bounds what a peer can take. A time of zero means no limit.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/recordmark"
+	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 )
 
 const (

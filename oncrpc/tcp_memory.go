@@ -3,7 +3,7 @@ package oncrpc
 import (
 	"sync/atomic"
 
-	"github.com/verbena-rdma/verbena/internal/quota"
+	"github.com/verbena-rdma/verbena/internal/transport/quota"
 )
 
 const (

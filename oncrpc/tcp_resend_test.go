@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/verbena-rdma/verbena/internal/redial"
+	"github.com/verbena-rdma/verbena/internal/transport/redial"
 )
 
 func TestCallsAreResentInTheirOrder(t *testing.T) {

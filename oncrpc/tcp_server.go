@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/backoff"
-	"github.com/verbena-rdma/verbena/internal/quota"
+	"github.com/verbena-rdma/verbena/internal/transport/backoff"
+	"github.com/verbena-rdma/verbena/internal/transport/quota"
 )
 
 const (

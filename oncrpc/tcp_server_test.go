@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/recordmark"
+	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 )
 
 func TestSlowAndFailingHandlersHarmNoOther(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
-	"github.com/verbena-rdma/verbena/internal/hostport"
+	"github.com/verbena-rdma/verbena/internal/transport/hostport"
 )
 
 // leastShare is the least time that one of a name's addresses gets.

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
-	"github.com/verbena-rdma/verbena/internal/hostport"
+	"github.com/verbena-rdma/verbena/internal/transport/hostport"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 

@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/transport/polling"
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/control"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/link"
-	"github.com/verbena-rdma/verbena/rpcrdma/internal/polling"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/requester"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/responder"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/trace"
@@ -111,7 +112,7 @@ func (c *clientConn) closeDomain() error {
 	if !c.ownsDomain() {
 		return nil
 	}
-	return link.CloseTwice(c.domain)
+	return queues.CloseTwice(c.domain)
 }
 
 func (c *clientConn) firstCredits() int { return min(requester.FirstCredits, c.client.config.Credits) }
@@ -135,7 +136,7 @@ func (c *clientConn) discard() {
 // start makes an established connection the client's current one.
 func (c *clientConn) start() {
 	cl, e := c.client, c.client.endpoint
-	c.since, c.peer, c.shrinkTimer = time.Now(), c.link.Agree(cl.config.InlineSize), link.StoppedTimer(c.onShrinkTimer)
+	c.since, c.peer, c.shrinkTimer = time.Now(), c.link.Agree(cl.config.InlineSize), queues.StoppedTimer(c.onShrinkTimer)
 	c.begin(e, c.peer, func() { c.enter(failed) })
 	c.calls = requester.New(requester.Config{
 		Lock: &e.mu, Link: c.link, Queue: &e.queue, Control: c.control,

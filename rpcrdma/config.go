@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/internal/redial"
+	"github.com/verbena-rdma/verbena/internal/transport/redial"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"

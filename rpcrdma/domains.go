@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/rpcrdma/internal/link"
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -57,7 +57,7 @@ func (s *sharedDomains) release(device *uverbs.Device) error {
 		return nil
 	}
 	delete(s.byDevice, device)
-	return link.CloseTwice(shared)
+	return queues.CloseTwice(shared)
 }
 
 func (s *sharedDomains) pinned() (bytes int64) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -25,8 +24,6 @@ const (
 	// spareSlots take the messages that no credit covers: control messages or, from
 	// another peer, one that is dropped.
 	spareSlots = control.Slots
-	// drainLimit bounds the wait for flushes that a sick device never delivers.
-	drainLimit = 200 * time.Millisecond
 )
 
 var (
@@ -100,7 +97,7 @@ func (d *duplex) Wait(ctx context.Context) ([]uverbs.Completion, error) { return
 
 func (d *duplex) Wake() { d.link.Wake() }
 
-func (d *duplex) Handle(ctx context.Context, completions []uverbs.Completion, err error) error {
+func (d *duplex) Handle(completions []uverbs.Completion) {
 	for i := range completions {
 		completion := &completions[i]
 		switch event, slot, ended := d.link.Complete(completion); {
@@ -112,11 +109,6 @@ func (d *duplex) Handle(ctx context.Context, completions []uverbs.Completion, er
 			d.answers.Sent()
 		}
 	}
-	if err == nil || ctx.Err() != nil {
-		return err
-	}
-	d.link.Fail(err)
-	return nil
 }
 
 // receive sorts a message by direction before it looks at the XID, since each
@@ -194,7 +186,7 @@ func (d *duplex) takeControlReply(payload []byte) error {
 // and are destroyed: only then is every key surely dead.
 func (d *duplex) teardown(releaseDomain func() error) {
 	d.link.Stop()
-	d.drain()
+	d.link.Drain(d.link.Outstanding, d.Handle) // for replies, or the news that calls never ran
 
 	d.lock.Unlock()
 	err := d.link.Close()
@@ -210,18 +202,4 @@ func (d *duplex) teardown(releaseDomain func() error) {
 		cause = fmt.Errorf("%w; then closing failed: %w", cause, err)
 	}
 	d.events.Note(trace.Disconnected, 0, 0, 0, cause)
-}
-
-// drain takes the messages that arrived before the end. They may be the replies to
-// calls, or the news that those never ran.
-func (d *duplex) drain() {
-	ctx, cancel := context.WithTimeout(context.Background(), drainLimit)
-	defer cancel()
-	for d.link.Outstanding() > 0 {
-		completions, err := d.link.Wait(ctx)
-		_ = d.Handle(ctx, completions, err)
-		if err != nil {
-			return
-		}
-	}
 }

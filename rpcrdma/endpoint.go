@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/verbena-rdma/verbena/internal/redial"
+	"github.com/verbena-rdma/verbena/internal/transport/polling"
+	"github.com/verbena-rdma/verbena/internal/transport/redial"
 	"github.com/verbena-rdma/verbena/oncrpc"
-	"github.com/verbena-rdma/verbena/rpcrdma/internal/polling"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/queue"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/requester"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/trace"

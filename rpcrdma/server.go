@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/internal/quota"
+	"github.com/verbena-rdma/verbena/internal/transport/quota"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/responder"

@@ -185,7 +185,7 @@ func (c *serverConn) poll() {
 	ctx := c.link.Context()
 	c.endpoint.role.Yield()
 	completions, err := c.link.Wait(ctx)
-	if c.Handle(ctx, completions, err) != nil {
+	if c.Handle(completions); err != nil {
 		c.link.Fail(context.Cause(ctx))
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/recordmark"
+	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"

@@ -15,9 +15,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/verbena-rdma/verbena/internal/backoff"
 	"github.com/verbena-rdma/verbena/internal/cli"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
+	"github.com/verbena-rdma/verbena/internal/transport/backoff"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 

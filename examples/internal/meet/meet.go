@@ -13,7 +13,7 @@ import (
 	"os"
 	"os/signal"
 
-	"github.com/verbena-rdma/verbena/internal/hostport"
+	"github.com/verbena-rdma/verbena/internal/transport/hostport"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 

@@ -3,49 +3,36 @@
 package link
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"io"
 	"math/bits"
 	"sync"
+	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/internal/backoff"
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 const (
-	pollBatch = 32
+	probeInterval = 5 * time.Second
 	// Linux's server sends up to its own 4 KiB, whatever a client advertises.
 	smallestSlot = 4 << 10
 )
 
-// Link has one owner: whoever holds [Config.Lock]. It works until [Link.Fail], and then
-// only its teardown touches it: Stop, the last completions, and Close.
+// Link has one owner: whoever holds [Config.Lock].
 type Link struct {
+	queues.Pair
 	sendQueue
 	recvQueue
-	prober prober
-	lock   *sync.Mutex
 
 	cm   *rdmacm.Conn
-	cq   *uverbs.CQ
-	qp   *uverbs.QP
 	pool *frwr.Pool // nil on a server, which hands out no keys
 	mr   *uverbs.MR
 
 	// The largest inline message in each direction.
 	sendLimit, recvLimit int
-
-	ctx    context.Context
-	stop   context.CancelCauseFunc
-	err    error
-	failed func()
-
-	completions [pollBatch]uverbs.Completion
 }
 
 // Config is what a link is opened with.
@@ -61,15 +48,8 @@ type Config struct {
 // link must be closed.
 func Open(cm *rdmacm.Conn, domain *frwr.Domain, config Config) (l *Link, err error) {
 	l = &Link{cm: cm, recvQueue: recvQueue{domain: domain, slotSize: max(config.InlineSize, smallestSlot), maxSlots: config.MaxSlots, claimed: config.Slots}}
-	l.lock = config.Lock
-	// A failure flushes every request, and a device may round the send queue up.
-	l.cq, err = cm.Device().CreateCQ(uverbs.CQConfig{Depth: 2*sendDepth + config.MaxSlots, Polling: config.Polling, Locker: config.Lock})
-	if err != nil {
-		return l, err
-	}
-	l.qp, err = cm.CreateQP(domain.PD(), uverbs.QPConfig{
-		SendCQ: l.cq, RecvCQ: l.cq, SendDepth: sendDepth, RecvDepth: config.MaxSlots,
-		SendSGEs: 1, RecvSGEs: 1, MaxInline: wantedInline,
+	err = l.Pair.Open(cm, domain.PD(), queues.Config{
+		Lock: config.Lock, Polling: config.Polling, SendDepth: sendDepth, RecvDepth: config.MaxSlots, MaxInline: wantedInline,
 	})
 	if err != nil {
 		return l, err
@@ -79,14 +59,14 @@ func Open(cm *rdmacm.Conn, domain *frwr.Domain, config Config) (l *Link, err err
 	if l.mr, err = domain.PD().Register(memory, uverbs.LocalWrite|domain.Ordering()); err != nil {
 		return l, err
 	}
-	l.sendQueue = sendQueue{ring: memory[:ringSize], ringSGE: l.mr.SGE(memory[:ringSize]), maxInline: l.qp.Config().MaxInline}
+	l.sendQueue = sendQueue{ring: memory[:ringSize], ringSGE: l.mr.SGE(memory[:ringSize]), maxInline: l.QP.Config().MaxInline}
 	l.adopt(l.mr, memory[ringSize:])
-	return l, l.postReceives(l.qp)
+	return l, l.postReceives(l.QP)
 }
 
 // OpenPool makes the pool whose binds and invalidations go out with the link's sends.
 func (l *Link) OpenPool(config *frwr.PoolConfig) (_ *frwr.Pool, err error) {
-	l.pool, err = frwr.NewPool(l.domain, l.qp, config)
+	l.pool, err = frwr.NewPool(l.domain, l.QP, config)
 	return l.pool, err
 }
 
@@ -106,39 +86,15 @@ func (l *Link) Pinned() int64 { return int64(len(l.mr.Bytes())) }
 // Begin follows the handshake. failed is called at the first Fail, and waiting tells
 // whether this side waits for the peer.
 func (l *Link) Begin(failed func(), waiting func() bool) {
-	l.ctx, l.stop = context.WithCancelCause(l.cm.Context())
-	l.failed = failed
-	l.prober.begin(l, waiting)
+	l.Pair.Begin(func() {
+		l.full = true
+		failed()
+	}, queues.Probing{Interval: probeInterval, Waiting: waiting, Requests: l.Added, Probe: func() {
+		if l.Settled() && l.CanAdd() {
+			l.PostEmptyWrite()
+		}
+	}})
 }
-
-// Context ends with Fail, or when the connection manager reports the end.
-func (l *Link) Context() context.Context { return l.ctx }
-
-// Err returns why the link has failed, or nil.
-func (l *Link) Err() error { return l.err }
-
-// Fail ends the link, and leaves the teardown to its connection's goroutine.
-func (l *Link) Fail(cause error) {
-	if l.err != nil {
-		return
-	}
-	l.err, l.full = cause, true
-	l.stop(cause)
-	l.failed()
-	l.cq.Wake()
-}
-
-// Wake ends a Wait, now or the next. It needs no lock.
-func (l *Link) Wake() { l.cq.Wake() }
-
-// Wait waits for completions, with the lock released. They last until the next Wait.
-func (l *Link) Wait(ctx context.Context) ([]uverbs.Completion, error) {
-	n, err := l.cq.Wait(ctx, l.completions[:])
-	return l.completions[:n], err
-}
-
-// errFlushed stands until a completion or the connection manager tells more.
-var errFlushed = fmt.Errorf("%w by this side's device, which stopped the queue pair; check its link and the kernel log", rdmacm.ErrDisconnected)
 
 // Event is what a completion meant.
 type Event uint8
@@ -190,14 +146,7 @@ func (l *Link) completeWithError(c *uverbs.Completion) {
 	if c.ID&(receiveID|frwr.ReservedID) == receiveID {
 		l.take(c.ID)
 	}
-	cause := errFlushed
-	if c.Status != uverbs.StatusFlushed {
-		cause = c.Err()
-	}
-	l.Fail(cause)
-	if l.err == errFlushed {
-		l.err = cause
-	}
+	l.FailAt(c)
 }
 
 // CanAdd tells whether one more request can join the batch.
@@ -237,7 +186,7 @@ func (l *Link) Retry() {
 
 // Post rings the doorbell for all that has been added.
 func (l *Link) Post() {
-	if l.err == nil {
+	if l.Err() == nil {
 		if err := l.post(); err != nil {
 			l.Fail(err)
 		}
@@ -248,7 +197,7 @@ func (l *Link) Post() {
 // the message that invites it goes out.
 func (l *Link) post() error {
 	if len(l.recvQueue.batch) > 0 {
-		if err := l.postReceives(l.qp); err != nil {
+		if err := l.postReceives(l.QP); err != nil {
 			return err
 		}
 	}
@@ -262,7 +211,7 @@ func (l *Link) post() error {
 	case l.staged() > 0:
 		n, err = l.pool.Post(batch)
 	case len(batch) > 0:
-		n, err = l.qp.PostSend(batch)
+		n, err = l.QP.PostSend(batch)
 	}
 	q.first, q.full = q.first+n, err != nil
 	if err == nil {
@@ -281,48 +230,16 @@ func (l *Link) PostEmptyWrite() {
 	l.Post()
 }
 
-// Stop begins the teardown of a link that has failed. It releases the lock, and returns
-// only once the queue pair can reach no memory: firmware may refuse for a while.
-func (l *Link) Stop() {
-	l.prober.timer.Stop()
-	if l.err == errFlushed && l.cm.Context().Err() != nil {
-		l.err = context.Cause(l.cm.Context())
-	}
-	l.lock.Unlock()
-	defer l.lock.Lock()
-	_ = l.cm.Disconnect() // the peer also learns of the end when cm is closed
-	var pause backoff.Backoff
-	for pause.Wait(context.Background()) == nil {
-		if err := l.qp.Fail(); err == nil || errors.Is(err, uverbs.ErrDeviceRemoved) || errors.Is(err, uverbs.ErrClosed) {
-			return
-		}
-	}
-}
-
 // Close frees the queues and ends every key, in the order that rxe demands. The caller
 // does not hold the lock.
 func (l *Link) Close() error {
 	var errs []error
 	if l.pool != nil {
-		errs = append(errs, CloseTwice(l.pool))
+		errs = append(errs, queues.CloseTwice(l.pool))
 	}
-	if l.qp != nil {
-		errs = append(errs, CloseTwice(l.qp))
-	}
-	if l.cq != nil {
-		errs = append(errs, CloseTwice(l.cq))
-	}
+	errs = append(errs, l.Pair.Close())
 	if l.mr != nil {
-		errs = append(errs, CloseTwice(l.mr))
+		errs = append(errs, queues.CloseTwice(l.mr))
 	}
 	return errors.Join(append(errs, l.closeGroups())...)
-}
-
-// CloseTwice tries again after a failure, since nobody will hold the object to try later.
-func CloseTwice(object io.Closer) error {
-	err := object.Close()
-	if err != nil && object.Close() == nil {
-		return nil
-	}
-	return err
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -99,7 +100,7 @@ func (q *recvQueue) addGroup(n int) bool {
 	if q.usable+n > q.maxSlots || q.refusals > 0 {
 		return false
 	}
-	memory := q.domain.TryAllocate(n * q.SlotCost())
+	memory := q.domain.TryAllocate(n*q.SlotCost(), uverbs.LocalWrite)
 	if memory == nil {
 		q.refusals = refusalsPerTry
 		return false
@@ -203,7 +204,7 @@ func (q *recvQueue) Outstanding() int { return q.posted - len(q.batch) }
 
 func (q *recvQueue) closeGroups() (err error) {
 	for _, g := range slices.Concat(q.staying, q.leaving) {
-		err = errors.Join(err, CloseTwice(g.memory))
+		err = errors.Join(err, queues.CloseTwice(g.memory))
 	}
 	return err
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/control"
-	"github.com/verbena-rdma/verbena/rpcrdma/internal/link"
 )
 
 // A cancelled call must not return while the peer can reach its caller's memory, and a
@@ -108,7 +108,7 @@ func (c *Requester) Review() {
 		c.link.Fail(ErrRevoking) // no other call is at stake
 	case !g.running && (c.census.awaiting() > 0 || c.blockedByAbandoned()):
 		if g.timer == nil {
-			g.timer = link.StoppedTimer(c.onTick)
+			g.timer = queues.StoppedTimer(c.onTick)
 		}
 		g.running, g.silent, g.blocked, g.repliesSeen = true, 0, 0, c.replies
 		g.timer.Reset(c.config.CancelGrace / ticksPerGrace)

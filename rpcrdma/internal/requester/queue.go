@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 
+	"github.com/verbena-rdma/verbena/internal/transport/polling"
 	"github.com/verbena-rdma/verbena/oncrpc"
-	"github.com/verbena-rdma/verbena/rpcrdma/internal/polling"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/queue"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/trace"
 )

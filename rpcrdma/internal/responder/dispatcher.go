@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/verbena-rdma/verbena/rpcrdma/internal/link"
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 )
 
 // Handing a call to a goroutine costs more than many handlers do. So a server
@@ -45,7 +45,7 @@ type dispatcher struct {
 }
 
 func (d *dispatcher) init(r *Responder, lock *sync.Mutex, newPoller func()) {
-	d.responder, d.lock, d.newPoller, d.watchdog = r, lock, newPoller, link.StoppedTimer(d.watch)
+	d.responder, d.lock, d.newPoller, d.watchdog = r, lock, newPoller, queues.StoppedTimer(d.watch)
 }
 
 type procedure struct{ program, version, number uint32 }

@@ -1,7 +1,7 @@
 package responder
 
 import (
-	"github.com/verbena-rdma/verbena/internal/quota"
+	"github.com/verbena-rdma/verbena/internal/transport/quota"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/link"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/recordmark"
+	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/responder"
 )

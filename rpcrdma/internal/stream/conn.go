@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 	"github.com/verbena-rdma/verbena/oncrpc"
-	"github.com/verbena-rdma/verbena/rpcrdma/internal/link"
 	"github.com/verbena-rdma/verbena/rpcrdma/internal/queue"
 )
 
@@ -70,7 +70,7 @@ func New(transport Transport, local, remote netip.AddrPort, replyTimeout time.Du
 		ended: make(chan struct{}), unanswered: map[uint32]*streamCall{}, replyTimeout: replyTimeout,
 	}
 	s.readable.L = &s.mu
-	s.readTimer, s.replyTimer = link.StoppedTimer(s.wakeReaders), link.StoppedTimer(s.checkReplyTimeout)
+	s.readTimer, s.replyTimer = queues.StoppedTimer(s.wakeReaders), queues.StoppedTimer(s.checkReplyTimeout)
 	return s
 }
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/verbena-rdma/verbena/internal/recordmark"
+	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 

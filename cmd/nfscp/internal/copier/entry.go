@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/backoff"
+	"github.com/verbena-rdma/verbena/internal/transport/backoff"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/verbena-rdma/verbena/internal/hostport"
+	"github.com/verbena-rdma/verbena/internal/transport/hostport"
 )
 
 const urlForm = "nfs://HOST[:PORT]/PATH"

@@ -61,9 +61,10 @@ func (s *Seat) alertBackground() {
 func (s *Seat) Run(life context.Context) {
 	r, delay := s.role, time.NewTimer(backgroundDelay)
 	defer delay.Stop()
-	for life.Err() == nil {
-		visits := r.visits
-		s.alerted = s.holder == nobody && s.source.NeedsPolling()
+	for visits := r.visits; life.Err() == nil; {
+		// While callers come and go, the timer keeps running. Or each would alert this goroutine.
+		s.alerted = (s.holder == nobody || r.visits != visits) && s.source.NeedsPolling()
+		visits = r.visits
 		switch {
 		case r.current != s && s.holder == nobody:
 			s.pollWhile(life, func() bool { return true })
@@ -101,8 +102,8 @@ func (s *Seat) pollWhile(life context.Context, wanted func() bool) {
 	s.holder = background
 	for s.source.Pump(); life.Err() == nil && wanted(); s.source.Pump() {
 		s.role.Yield()
-		completions, err := s.source.Wait(life)
-		_ = s.source.Handle(life, completions, err) // the loop sees the end of life
+		completions, _ := s.source.Wait(life) // the loop sees the end of life
+		s.source.Handle(completions)
 	}
 	s.holder = nobody
 	s.role.HandOff()

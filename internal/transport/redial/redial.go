@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/backoff"
+	"github.com/verbena-rdma/verbena/internal/transport/backoff"
 )
 
 const (

@@ -1,6 +1,6 @@
 // Package polling decides which goroutine polls a connection. The first that waits
 // polls for all, so a lone caller hands nothing off; the others sleep. A background
-// goroutine steps in when nobody waits. It knows nothing of RPC.
+// goroutine steps in when nobody waits. It knows nothing of the protocol.
 package polling
 
 import (
@@ -13,10 +13,10 @@ import (
 
 // Source is a connection. The lock is held for each method but Wake.
 type Source interface {
-	// Wait waits for completions, with the lock released.
+	// Wait waits for completions, with the lock released. It returns only the error of ctx.
 	Wait(ctx context.Context) ([]uverbs.Completion, error)
-	// Handle takes what Wait returned. It returns only the error of ctx.
-	Handle(ctx context.Context, completions []uverbs.Completion, err error) error
+	// Handle takes what Wait returned.
+	Handle(completions []uverbs.Completion)
 	// Pump starts whatever can start.
 	Pump()
 	// Wake ends a Wait, now or the next.
@@ -70,6 +70,9 @@ func (r *Role) interrupt(w *Waiter) {
 	}
 }
 
+// Visit keeps the background goroutine away, for a caller that did not have to wait.
+func (r *Role) Visit() { r.visits++ }
+
 // Await waits until w is ready, or ctx has ended.
 func (r *Role) Await(ctx context.Context, w *Waiter) (err error) {
 	r.visits++
@@ -92,7 +95,7 @@ func (r *Role) lead(ctx context.Context, s *Seat, w *Waiter) error {
 	r.Yield()
 	completions, err := s.source.Wait(ctx)
 	w.polling = nil
-	err = s.source.Handle(ctx, completions, err)
+	s.source.Handle(completions)
 	if err == nil && !w.ready { // Wait does not look at ctx while other calls keep it supplied
 		err = ctx.Err()
 	}

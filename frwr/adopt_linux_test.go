@@ -13,6 +13,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -21,16 +22,16 @@ import (
 
 func mapMemory(t *testing.T, size, flags int) []byte {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|flags)
-	check(t, err)
-	t.Cleanup(func() { check(t, unix.Munmap(memory)) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, unix.Munmap(memory)) })
 	return memory
 }
 
 func (r *rig) adopt(memory []byte, config *frwr.AdoptConfig) *frwr.Adopted {
 	r.t.Helper()
 	adopted, err := frwr.Adopt(memory, config)
-	check(r.t, err)
-	r.t.Cleanup(func() { check(r.t, adopted.Release(r.ctx)) })
+	must.OK(r.t, err)
+	r.t.Cleanup(func() { must.OK(r.t, adopted.Release(r.ctx)) })
 	return adopted
 }
 
@@ -38,8 +39,8 @@ func (r *rig) adopt(memory []byte, config *frwr.AdoptConfig) *frwr.Adopted {
 func (r *rig) roundTrip(buffer []byte) {
 	r.t.Helper()
 	region, got := r.expose(buffer), make([]byte, len(mappedText))
-	check(r.t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), bytes.Clone(mappedText)))
-	check(r.t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
+	must.OK(r.t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), bytes.Clone(mappedText)))
+	must.OK(r.t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
 	if r.revoke(region); !bytes.Equal(got, mappedText) || !bytes.HasPrefix(buffer, mappedText) {
 		r.t.Error("other bytes arrived or came back")
 	}
@@ -54,10 +55,10 @@ func TestAdoptedMemoryComesBackOnlyWhenNoPeerCanReachIt(t *testing.T) {
 
 		ended, cancel := context.WithCancel(r.ctx)
 		cancel()
-		wantError(t, adopted.Release(ended), context.Canceled)
-		check(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte("still open")))
+		must.Match(t, adopted.Release(ended), context.Canceled)
+		must.OK(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte("still open")))
 		r.revoke(region)
-		check(t, adopted.Release(ended))
+		must.OK(t, adopted.Release(ended))
 		if frwr.InArena(memory) || r.domain.Pinned() != 0 {
 			t.Errorf("it is still listed, or %d bytes are pinned", r.domain.Pinned())
 		}
@@ -71,21 +72,21 @@ func TestAReadOnlyMappingIsAdoptedOnlyToBeSent(t *testing.T) {
 		for _, protection := range []int{unix.PROT_READ, unix.PROT_READ | unix.PROT_WRITE} {
 			mapped, _ := stage.MapFile(t, dir, mappedText, protection)
 			if adopted, err := frwr.Adopt(mapped, nil); err == nil && protection != unix.PROT_READ {
-				check(t, adopted.Release(r.ctx)) // the folder is in memory, or the kernel is older
-			} else if wantError(t, err, unix.EFAULT); !strings.Contains(err.Error(), "as ReadOnly") {
+				must.OK(t, adopted.Release(r.ctx)) // the folder is in memory, or the kernel is older
+			} else if must.Match(t, err, unix.EFAULT); !strings.Contains(err.Error(), "as ReadOnly") {
 				t.Errorf("%q names no cure", err)
 			}
 			adopted := r.adopt(mapped, &frwr.AdoptConfig{ReadOnly: true})
 			region, err := r.exposeFor(mapped[7:], uverbs.RemoteRead)
-			check(t, err)
+			must.OK(t, err)
 			got := make([]byte, len(mapped)-7)
-			check(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
+			must.OK(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
 			if r.revoke(region); !bytes.Equal(got, mappedText[7:]) {
 				t.Error("the peer read other bytes")
 			}
 			_, err = r.exposeFor(mapped, uverbs.RemoteWrite)
-			wantError(t, err, unix.EFAULT)
-			check(t, adopted.Release(r.ctx))
+			must.Match(t, err, unix.EFAULT)
+			must.OK(t, adopted.Release(r.ctx))
 		}
 	})
 }
@@ -96,7 +97,7 @@ func TestAdoptionRefusesWhatItCannotHold(t *testing.T) {
 		memory := mapMemory(t, 16*os.Getpagesize(), 0)
 		half := len(memory) / 2
 		r.adopt(memory[100:half], nil)
-		check(t, unix.Mprotect(memory[len(memory)-os.Getpagesize():], unix.PROT_NONE))
+		must.OK(t, unix.Mprotect(memory[len(memory)-os.Getpagesize():], unix.PROT_NONE))
 		for _, domains := range [][]*frwr.Domain{nil, {r.domain, r.peer.domain}} {
 			for cause, bad := range map[string][]byte{
 				"no memory": nil, "an arena's": r.arena.Alloc(100), "adopted already": memory[:101], "has been adopted": memory[half-1:][:2], "unreadable": memory[half:],
@@ -115,7 +116,7 @@ func TestANamedDomainKeepsAdoptedMemoryWhateverElseNeedsRoom(t *testing.T) {
 	kernel, d := simtest.Use(t, &sim.Config{LockLimit: 8 << 20})
 	r := newRig(t, d, frwr.PoolConfig{Ready: func() {}})
 	_, err := frwr.Adopt(mapMemory(t, 5<<20, 0), &frwr.AdoptConfig{Domains: []*frwr.Domain{r.domain, r.peer.domain}})
-	wantError(t, err, uverbs.ErrLockedMemory)
+	must.Match(t, err, uverbs.ErrLockedMemory)
 	memory := mapMemory(t, 4<<20, 0) // twice a client's share
 	r.adopt(memory, &frwr.AdoptConfig{Domains: []*frwr.Domain{r.domain, r.domain}})
 
@@ -123,7 +124,7 @@ func TestANamedDomainKeepsAdoptedMemoryWhateverElseNeedsRoom(t *testing.T) {
 	r.revoke(r.expose(r.arena.Alloc(1 << 20)))
 	large := frwr.Buffer{Data: make([]byte, 5<<19), Access: readWrite}
 	_, err = r.pool.Expose(nil, large)
-	wantError(t, err, frwr.ErrBudgetFull)
+	must.Match(t, err, frwr.ErrBudgetFull)
 	r.revoke(r.expose(large.Data))
 
 	registered := kernel.FailSyscall(sim.RegisterMR, 1, unix.EPERM)
@@ -136,8 +137,8 @@ func TestHugePagesCanBeAdopted(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
 		rdmatest.Guest(t)
 		const setting = "/proc/sys/vm/nr_hugepages"
-		check(t, os.WriteFile(setting, []byte("2"), 0))
-		t.Cleanup(func() { check(t, os.WriteFile(setting, []byte("0"), 0)) })
+		must.OK(t, os.WriteFile(setting, []byte("2"), 0))
+		t.Cleanup(func() { must.OK(t, os.WriteFile(setting, []byte("0"), 0)) })
 		r := newRig(t, d, frwr.PoolConfig{Strategy: frwr.Windows})
 		memory := mapMemory(t, 4<<20, unix.MAP_HUGETLB)
 		r.adopt(memory, &frwr.AdoptConfig{Domains: []*frwr.Domain{r.domain}})
@@ -151,7 +152,7 @@ func TestALargeArenaBufferAsksForHugePages(t *testing.T) {
 	defer arena.Close()
 	start := uintptr(unsafe.Pointer(unsafe.SliceData(arena.Alloc(4 << 20))))
 	areas, err := os.ReadFile("/proc/self/smaps")
-	check(t, err)
+	must.OK(t, err)
 	_, area, _ := strings.Cut(string(areas), fmt.Sprintf("\n%x-%x ", start, start+4<<20))
 	_, flags, _ := strings.Cut(area, "VmFlags:")
 	if flags, _, _ = strings.Cut(flags, "\n"); start%(2<<20) != 0 || !strings.Contains(flags, " hg") {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 )
 
@@ -44,12 +45,12 @@ func TestFreeRefusesWhatIsNotALiveBuffer(t *testing.T) {
 	defer other.Close()
 	buffer := arena.Alloc(100)
 	for _, bad := range [][]byte{make([]byte, 100), buffer[1:], other.Alloc(100)} {
-		wantError(t, arena.Free(bad), frwr.ErrNotAllocated)
+		must.Match(t, arena.Free(bad), frwr.ErrNotAllocated)
 	}
-	check(t, arena.Free(arena.Alloc(0)))
-	check(t, arena.Free(buffer[:0]))
-	wantError(t, arena.Free(buffer), frwr.ErrNotAllocated)
-	check(t, arena.Close())
+	must.OK(t, arena.Free(arena.Alloc(0)))
+	must.OK(t, arena.Free(buffer[:0]))
+	must.Match(t, arena.Free(buffer), frwr.ErrNotAllocated)
+	must.OK(t, arena.Close())
 	if after := arena.Alloc(100); len(after) != 100 || frwr.InArena(after) || frwr.InArena(buffer) || arena.Free(after) != nil {
 		t.Fatal("a closed arena does not give plain memory")
 	}
@@ -60,7 +61,7 @@ func TestAnArenaThatIsClosedInUseLastsUntilTheKeyEnds(t *testing.T) {
 	r := newRig(t, d, frwr.PoolConfig{})
 	buffer := r.arena.Alloc(100)
 	region := r.expose(buffer)
-	if check(t, r.arena.Close()); !kernel.Exposed(buffer) {
+	if must.OK(t, r.arena.Close()); !kernel.Exposed(buffer) {
 		t.Fatal("closing the arena ended a key")
 	}
 	if r.revoke(region); kernel.Usage().MRs != 0 {
@@ -90,7 +91,7 @@ func TestADomainClosesWhileItsArenaDoes(t *testing.T) {
 	for range 2000 {
 		arena := frwr.NewArena()
 		domain, err := frwr.NewDomain(device, nil)
-		check(t, err)
+		must.OK(t, err)
 		var hold frwr.Hold
 		holder := domain.NewHolder()
 		if !holder.Hold(&hold, arena.Alloc(4096)) {
@@ -102,7 +103,7 @@ func TestADomainClosesWhileItsArenaDoes(t *testing.T) {
 		for range rand.IntN(3) {
 			runtime.Gosched()
 		}
-		check(t, domain.Close())
+		must.OK(t, domain.Close())
 		closing.Wait()
 	}
 	if u := kernel.Usage(); u.PDs != 0 || u.MRs != 0 {

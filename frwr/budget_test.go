@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -28,9 +29,9 @@ func TestAFullBudgetServesPoolsInOrder(t *testing.T) {
 	large := newRig(t, d, frwr.PoolConfig{Ready: func() { largeReady.Store(true) }})
 	small := newRig(t, d, frwr.PoolConfig{Ready: func() { smallReady.Store(true) }})
 	first, second := holder.expose(make([]byte, 3*mebibyte)), holder.expose(make([]byte, 3*mebibyte))
-	wantError(t, large.tryExpose(5*mebibyte), frwr.ErrBudgetFull)
-	wantError(t, small.tryExpose(100), frwr.ErrBudgetFull) // it would fit, but would starve the other
-	wantError(t, holder.tryExpose(8*mebibyte), uverbs.ErrLockedMemory)
+	must.Match(t, large.tryExpose(5*mebibyte), frwr.ErrBudgetFull)
+	must.Match(t, small.tryExpose(100), frwr.ErrBudgetFull) // it would fit, but would starve the other
+	must.Match(t, holder.tryExpose(8*mebibyte), uverbs.ErrLockedMemory)
 
 	if holder.revoke(first); largeReady.Load() || smallReady.Load() {
 		t.Fatal("a pool was woken with too little room for the first in line")
@@ -38,10 +39,10 @@ func TestAFullBudgetServesPoolsInOrder(t *testing.T) {
 	if holder.revoke(second); !largeReady.Load() || !smallReady.Load() {
 		t.Fatal("a pool was not woken")
 	}
-	wantError(t, holder.tryExpose(3*mebibyte), frwr.ErrBudgetFull) // the room is set aside
-	check(t, small.tryExpose(100))
+	must.Match(t, holder.tryExpose(3*mebibyte), frwr.ErrBudgetFull) // the room is set aside
+	must.OK(t, small.tryExpose(100))
 	large.pool.Withdraw()
-	check(t, holder.tryExpose(6*mebibyte))
+	must.OK(t, holder.tryExpose(6*mebibyte))
 }
 
 func TestIdleArenasGiveWayToAnExposure(t *testing.T) {
@@ -49,19 +50,19 @@ func TestIdleArenasGiveWayToAnExposure(t *testing.T) {
 	var ready atomic.Bool
 	other, r := newRig(t, d, frwr.PoolConfig{}), newRig(t, d, frwr.PoolConfig{Ready: func() { ready.Store(true) }})
 	other.revoke(other.expose(other.arena.Alloc(mebibyte)))
-	wantError(t, r.tryExpose(6*mebibyte+mebibyte/2), frwr.ErrBudgetFull)
+	must.Match(t, r.tryExpose(6*mebibyte+mebibyte/2), frwr.ErrBudgetFull)
 	if !ready.Load() {
 		t.Fatal("the pool was not woken")
 	}
-	check(t, r.tryExpose(6*mebibyte+mebibyte/2))
+	must.OK(t, r.tryExpose(6*mebibyte+mebibyte/2))
 }
 
 func TestAShareIsKeptForServers(t *testing.T) {
 	_, d := simtest.Use(t, limited)
 	r := newRig(t, d, frwr.PoolConfig{})
 	server := newDomain(t, openDevice(t, d), &frwr.DomainConfig{Server: true}).NewHolder()
-	wantError(t, r.tryExpose(5*mebibyte), uverbs.ErrLockedMemory)
-	check(t, r.tryExpose(3*mebibyte+mebibyte/2))
+	must.Match(t, r.tryExpose(5*mebibyte), uverbs.ErrLockedMemory)
+	must.OK(t, r.tryExpose(3*mebibyte+mebibyte/2))
 	for i, size := range []int{mebibyte, mebibyte, mebibyte, 256 << 10} {
 		// Large buffers leave room for small ones.
 		var hold frwr.Hold
@@ -96,11 +97,11 @@ func TestAFailedRegistrationReturnsItsBudget(t *testing.T) {
 	for _, failing := range []int{1, 2, 1, 2} {
 		kernel.FailSyscall(sim.RegisterMR, failing, syscall.EAGAIN)
 		_, err := r.pool.Expose(nil, three, three)
-		wantError(t, err, syscall.EAGAIN)
+		must.Match(t, err, syscall.EAGAIN)
 	}
 	if kernel.Exposed(three.Data) {
 		t.Fatal("a part of a failed exposure stayed open")
 	}
 	_, err := r.pool.Expose(nil, three, three)
-	check(t, err)
+	must.OK(t, err)
 }

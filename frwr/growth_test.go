@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -20,7 +21,7 @@ func TestAnArenaKeepsOnlySoMuchIdleMemory(t *testing.T) {
 			all = append(all, arena.Alloc(size))
 		}
 		for _, buffer := range all[before:] {
-			check(t, arena.Free(buffer))
+			must.OK(t, arena.Free(buffer))
 			if !frwr.InArena(buffer) {
 				t.Fatalf("a buffer of %d bytes, the size in use, gave way to older sizes", size)
 			}
@@ -47,8 +48,8 @@ func TestDestroyingKeysDoesNotGrowThePool(t *testing.T) {
 		buffer, regions := r.arena.Alloc(100), map[*frwr.Region]bool{}
 		for range 5 {
 			region := r.expose(buffer)
-			check(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte{1}))
-			check(t, r.pool.Destroy(region))
+			must.OK(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte{1}))
+			must.OK(t, r.pool.Destroy(region))
 			regions[region] = true
 		}
 		if len(regions) != 1 {
@@ -62,9 +63,9 @@ func TestAPeersInvalidationThatCrossesDestroyIsHarmless(t *testing.T) {
 		r := newRig(t, d, frwr.PoolConfig{Strategy: frwr.Windows})
 		region := r.expose(r.arena.Alloc(100))
 		_, err := r.qp.PostRecv([]uverbs.RecvWR{{}})
-		check(t, err)
-		check(t, r.try(uverbs.OpSendInvalidate, region.Key(), 0, nil))
-		check(t, r.pool.Destroy(region))
+		must.OK(t, err)
+		must.OK(t, r.try(uverbs.OpSendInvalidate, region.Key(), 0, nil))
+		must.OK(t, r.pool.Destroy(region))
 		if ended, err := r.pool.Complete(r.next(r.side)); ended != nil || err != nil {
 			t.Fatalf("the completion ended a region (%t), or the pool: %v", ended != nil, err)
 		}

@@ -7,25 +7,12 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("the error is %v; want %q", err, want)
-	}
-}
 
 const (
 	sendDepth = 16
@@ -51,15 +38,15 @@ type rig struct {
 
 func openDevice(t testing.TB, d *rdmatest.Device) *uverbs.Device {
 	device, err := uverbs.Open(d.Name)
-	check(t, err)
-	t.Cleanup(func() { check(t, device.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, device.Close()) })
 	return device
 }
 
 func newDomain(t testing.TB, device *uverbs.Device, config *frwr.DomainConfig) *frwr.Domain {
 	domain, err := frwr.NewDomain(device, config)
-	check(t, err)
-	t.Cleanup(func() { check(t, domain.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, domain.Close()) })
 	return domain
 }
 
@@ -67,12 +54,12 @@ func newSide(t testing.TB, device *uverbs.Device, d *rdmatest.Device) (s side, s
 	var err error
 	s.domain = newDomain(t, device, nil)
 	s.cq, err = device.CreateCQ(uverbs.CQConfig{Depth: 256})
-	check(t, err)
+	must.OK(t, err)
 	s.qp, err = s.domain.PD().CreateQP(uverbs.QPConfig{SendCQ: s.cq, RecvCQ: s.cq, SendDepth: sendDepth, RecvDepth: 4, SendSGEs: 1, RecvSGEs: 1})
-	check(t, err)
-	t.Cleanup(func() { check(t, errors.Join(s.qp.Close(), s.cq.Close())) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, errors.Join(s.qp.Close(), s.cq.Close())) })
 	self, err = s.qp.Init(&uverbs.InitConfig{Peer: d.Addr, Access: readWrite})
-	check(t, err)
+	must.OK(t, err)
 	return s, self
 }
 
@@ -80,16 +67,16 @@ func newRig(t testing.TB, d *rdmatest.Device, config frwr.PoolConfig) *rig {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, arena: frwr.NewArena()}
-	t.Cleanup(func() { check(t, r.arena.Close()) })
+	t.Cleanup(func() { must.OK(t, r.arena.Close()) })
 	device := openDevice(t, d)
 	var near, far uverbs.Endpoint
 	r.side, near = newSide(t, device, d)
 	r.peer, far = newSide(t, device, d)
-	check(t, errors.Join(r.qp.Connect(far), r.peer.qp.Connect(near)))
+	must.OK(t, errors.Join(r.qp.Connect(far), r.peer.qp.Connect(near)))
 	var err error
 	r.pool, err = frwr.NewPool(r.domain, r.qp, &config)
-	check(t, err)
-	t.Cleanup(func() { check(t, r.pool.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, r.pool.Close()) })
 	return r
 }
 
@@ -97,7 +84,7 @@ func (r *rig) next(s side) *uverbs.Completion {
 	r.t.Helper()
 	completions := make([]uverbs.Completion, 1)
 	_, err := s.cq.Wait(r.ctx, completions)
-	check(r.t, err)
+	must.OK(r.t, err)
 	return &completions[0]
 }
 
@@ -107,15 +94,15 @@ var barrier = []uverbs.SendWR{{Op: uverbs.OpWrite, Flags: uverbs.Signaled}}
 func (r *rig) stage(buffer []byte) *frwr.Region {
 	r.t.Helper()
 	regions, err := r.pool.Expose(nil, frwr.Buffer{Data: buffer, Access: readWrite})
-	check(r.t, err)
+	must.OK(r.t, err)
 	return regions[0]
 }
 
 func (r *rig) publish() {
 	r.t.Helper()
 	_, err := r.pool.Post(barrier)
-	check(r.t, err)
-	check(r.t, r.next(r.side).Err())
+	must.OK(r.t, err)
+	must.OK(r.t, r.next(r.side).Err())
 }
 
 func (r *rig) expose(buffer []byte) *frwr.Region {
@@ -128,13 +115,13 @@ func (r *rig) expose(buffer []byte) *frwr.Region {
 func (r *rig) revoke(region *frwr.Region) {
 	r.t.Helper()
 	revoked, err := r.pool.Revoke(region)
-	if check(r.t, err); revoked {
+	if must.OK(r.t, err); revoked {
 		return
 	}
 	_, err = r.pool.Post(nil)
-	check(r.t, err)
+	must.OK(r.t, err)
 	ended, err := r.pool.Complete(r.next(r.side))
-	if check(r.t, err); ended != region {
+	if must.OK(r.t, err); ended != region {
 		r.t.Fatal("the completion ended another region")
 	}
 }
@@ -145,12 +132,12 @@ func (r *rig) try(op uverbs.Opcode, key uint32, address uint64, data []byte) err
 	request := uverbs.SendWR{Op: op, Flags: uverbs.Signaled, RKey: key, RemoteAddr: address}
 	if len(data) > 0 {
 		mr, err := r.peer.domain.PD().Register(data, uverbs.LocalWrite)
-		check(r.t, err)
-		defer func() { check(r.t, mr.Close()) }()
+		must.OK(r.t, err)
+		defer func() { must.OK(r.t, mr.Close()) }()
 		request.SGEs = []uverbs.SGE{mr.SGE(data)}
 	}
 	_, err := r.peer.qp.PostSend([]uverbs.SendWR{request})
-	check(r.t, err)
+	must.OK(r.t, err)
 	return r.next(r.peer).Err()
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -28,14 +29,14 @@ func TestAPeerReadsAReadOnlyMapping(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, r *rig) {
 		mapped, _ := stage.MapFile(t, t.TempDir(), mappedText, unix.PROT_READ)
 		region, err := r.exposeFor(mapped[7:], uverbs.RemoteRead)
-		check(t, err)
+		must.OK(t, err)
 		got := make([]byte, len(mapped)-7)
-		check(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
+		must.OK(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
 		if r.revoke(region); !bytes.Equal(got, mappedText[7:]) {
 			t.Error("the peer read other bytes")
 		}
 		_, err = r.exposeFor(mapped, uverbs.RemoteWrite)
-		wantError(t, err, unix.EFAULT)
+		must.Match(t, err, unix.EFAULT)
 	})
 }
 
@@ -43,11 +44,11 @@ func TestAPeerWritesIntoTheMappingOfAFile(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, r *rig) {
 		mapped, file := stage.MapFile(t, stage.DiskDir(t), mappedText, unix.PROT_READ|unix.PROT_WRITE)
 		region, err := r.exposeFor(mapped[7:], uverbs.RemoteWrite)
-		check(t, err)
-		check(t, r.try(uverbs.OpWrite, region.Key(), region.Addr()+5000, []byte("written")))
+		must.OK(t, err)
+		must.OK(t, r.try(uverbs.OpWrite, region.Key(), region.Addr()+5000, []byte("written")))
 		r.revoke(region)
 		got, err := os.ReadFile(file.Name())
-		if check(t, err); !bytes.Equal(got, slices.Concat(mappedText[:5007], []byte("written"), mappedText[5014:])) {
+		if must.OK(t, err); !bytes.Equal(got, slices.Concat(mappedText[:5007], []byte("written"), mappedText[5014:])) {
 			t.Error("the file does not hold what the peer wrote, between its own bytes")
 		}
 	})
@@ -57,7 +58,7 @@ func TestMemoryThatCannotBeReadIsRefused(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, r *rig) {
 		mapped, _ := stage.MapFile(t, t.TempDir(), mappedText, unix.PROT_NONE)
 		_, err := r.exposeFor(mapped, uverbs.RemoteRead)
-		wantError(t, err, unix.EFAULT)
+		must.Match(t, err, unix.EFAULT)
 		r.revoke(r.expose(make([]byte, 100)))
 	})
 }

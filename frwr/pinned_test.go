@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -27,15 +28,15 @@ func TestPinnedFollowsEveryKindOfRegistration(t *testing.T) {
 		var hold frwr.Hold
 		holder.Hold(&hold, buffer)
 		want("slab", mebibyte)
-		check(t, r.arena.Close())
+		must.OK(t, r.arena.Close())
 		want("held slab of a closed arena", mebibyte)
 		holder.Release(&hold)
 		want("released slab", 0)
 
 		spare := r.domain.TryAllocate(64<<10, uverbs.LocalWrite)
 		want("spare", 64<<10)
-		check(t, spare.Close())
-		wantError(t, spare.Close(), uverbs.ErrClosed)
+		must.OK(t, spare.Close())
+		must.Match(t, spare.Close(), uverbs.ErrClosed)
 		want("closed spare", 0)
 
 		region := r.expose(make([]byte, 100_000)[1:])
@@ -43,7 +44,7 @@ func TestPinnedFollowsEveryKindOfRegistration(t *testing.T) {
 		want("exposures", 100_000)
 		r.revoke(region)
 		want("one exposure", 100)
-		check(t, r.pool.Close())
+		must.OK(t, r.pool.Close())
 		want("closed pool", 0)
 	})
 }
@@ -54,7 +55,7 @@ func TestAFailedRegistrationIsNotPinned(t *testing.T) {
 	plain := frwr.Buffer{Data: make([]byte, 100), Access: readWrite}
 	kernel.FailSyscall(sim.RegisterMR, 2, syscall.EAGAIN)
 	_, err := r.pool.Expose(nil, plain, plain)
-	if wantError(t, err, syscall.EAGAIN); r.domain.Pinned() != 0 {
+	if must.Match(t, err, syscall.EAGAIN); r.domain.Pinned() != 0 {
 		t.Fatalf("%d bytes are pinned", r.domain.Pinned())
 	}
 }
@@ -62,13 +63,13 @@ func TestAFailedRegistrationIsNotPinned(t *testing.T) {
 func TestPinnedIsZeroAfterClose(t *testing.T) {
 	_, d := simtest.Use(t, nil)
 	device, err := uverbs.Open(d.Name)
-	check(t, err)
+	must.OK(t, err)
 	arena := frwr.NewArena()
 	defer arena.Close()
 	domain, err := frwr.NewDomain(device, nil)
-	check(t, err)
+	must.OK(t, err)
 	orphan, err := frwr.NewDomain(device, nil)
-	check(t, err)
+	must.OK(t, err)
 	var users sync.WaitGroup
 	for range 4 {
 		users.Go(func() {
@@ -81,14 +82,14 @@ func TestPinnedIsZeroAfterClose(t *testing.T) {
 		})
 	}
 	users.Wait()
-	if check(t, domain.Close()); domain.Pinned() != 0 {
+	if must.OK(t, domain.Close()); domain.Pinned() != 0 {
 		t.Fatalf("a closed domain has %d bytes", domain.Pinned())
 	}
 
 	if orphan.TryAllocate(100, uverbs.LocalWrite) == nil {
 		t.Fatal("no spare was given")
 	}
-	check(t, device.Close())
+	must.OK(t, device.Close())
 	if _ = orphan.Close(); orphan.Pinned() != 0 {
 		t.Fatalf("a domain that was closed after its device has %d bytes", orphan.Pinned())
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -28,8 +29,8 @@ func TestTransfersAroundAPageTouchOnlyTheirBytes(t *testing.T) {
 						data[i] = byte(i % 191)
 					}
 					region := r.expose(memory[offset:][:length])
-					check(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), data))
-					check(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), back))
+					must.OK(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), data))
+					must.OK(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), back))
 					r.revoke(region)
 					if !bytes.Equal(memory, want) || !bytes.Equal(back, data) {
 						t.Fatalf("%d bytes at %d from a page went wrong", length, offset-boundary)
@@ -43,10 +44,10 @@ func TestTransfersAroundAPageTouchOnlyTheirBytes(t *testing.T) {
 func TestEachWayOfEndingAKeyEndsIt(t *testing.T) {
 	for name, end := range map[string]func(*rig, *frwr.Region){
 		"revoke":  (*rig).revoke,
-		"destroy": func(r *rig, region *frwr.Region) { check(r.t, r.pool.Destroy(region)) },
+		"destroy": func(r *rig, region *frwr.Region) { must.OK(r.t, r.pool.Destroy(region)) },
 		"revoke, then destroy before the post": func(r *rig, region *frwr.Region) {
 			if revoked, _ := r.pool.Revoke(region); !revoked {
-				check(r.t, r.pool.Destroy(region))
+				must.OK(r.t, r.pool.Destroy(region))
 			}
 			r.publish()
 		},
@@ -57,8 +58,8 @@ func TestEachWayOfEndingAKeyEndsIt(t *testing.T) {
 				key, address := region.Key(), region.Addr()
 				end(r, region)
 				_, err := r.pool.Revoke(region)
-				wantError(t, err, frwr.ErrNotExposed)
-				wantError(t, r.try(uverbs.OpWrite, key, address, []byte{1}), uverbs.StatusRemoteAccess)
+				must.Match(t, err, frwr.ErrNotExposed)
+				must.Match(t, r.try(uverbs.OpWrite, key, address, []byte{1}), uverbs.StatusRemoteAccess)
 			})
 		})
 	}
@@ -70,10 +71,10 @@ func TestThePeerCanEndAWindow(t *testing.T) {
 		for range 3 {
 			region := r.expose(r.arena.Alloc(100))
 			_, err := r.qp.PostRecv([]uverbs.RecvWR{{}})
-			check(t, err)
-			check(t, r.try(uverbs.OpSendInvalidate, region.Key(), 0, nil))
+			must.OK(t, err)
+			must.OK(t, r.try(uverbs.OpSendInvalidate, region.Key(), 0, nil))
 			ended, err := r.pool.Complete(r.next(r.side))
-			check(t, err)
+			must.OK(t, err)
 			if revoked, err := r.pool.Revoke(region); ended != region || !revoked || err != nil || r.pool.Staged() != 0 {
 				t.Fatalf("the window was not taken as ended: %v", err)
 			}
@@ -93,7 +94,7 @@ func TestABindThatFindsTheQueueFullKeepsItsWindowsKey(t *testing.T) {
 		}
 		region := r.stage(buffer)
 		n, err := r.pool.Post(barrier)
-		if wantError(t, err, uverbs.ErrQueueFull); n != 0 || r.pool.Staged() != 1 {
+		if must.Match(t, err, uverbs.ErrQueueFull); n != 0 || r.pool.Staged() != 1 {
 			t.Fatalf("%d sends went out, and %d binds are staged", n, r.pool.Staged())
 		}
 		if withdrawn {
@@ -102,10 +103,10 @@ func TestABindThatFindsTheQueueFullKeepsItsWindowsKey(t *testing.T) {
 		}
 		kernel.Resume()
 		for range posted {
-			check(t, r.next(r.side).Err())
+			must.OK(t, r.next(r.side).Err())
 		}
 		r.publish()
-		check(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte{1}))
+		must.OK(t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte{1}))
 		r.revoke(region)
 	}
 }
@@ -120,20 +121,20 @@ func TestAWindowIsNeverReusedAfterAFlush(t *testing.T) {
 				kernel.Inject(fault, connectx.Match{Op: op})
 				region := r.stage(buffer)
 				_, err := r.pool.Post(nil)
-				check(t, err)
+				must.OK(t, err)
 				if op == connectx.OpLocalInvalidate {
 					_, _ = r.pool.Revoke(region)
 					_, err = r.pool.Post(nil)
-					check(t, err)
+					must.OK(t, err)
 				}
 				ended, err := r.pool.Complete(r.next(r.side))
-				wantError(t, err, frwr.ErrQueuePairFailed)
+				must.Match(t, err, frwr.ErrQueuePairFailed)
 				if revoked, _ := r.pool.Revoke(region); revoked || ended != nil {
 					t.Fatal("a window whose state is unknown was reported as revoked")
 				}
 				_, err = r.pool.Expose(nil, frwr.Buffer{Data: buffer, Access: readWrite})
-				wantError(t, err, frwr.ErrQueuePairFailed)
-				check(t, r.pool.Close())
+				must.Match(t, err, frwr.ErrQueuePairFailed)
+				must.OK(t, r.pool.Close())
 				if kernel.Exposed(buffer) || kernel.Usage().MWs != 0 {
 					t.Fatal("the window outlived its pool")
 				}
@@ -149,7 +150,7 @@ func TestARepeatedCompletionDoesNotEndTheWindowsNextUse(t *testing.T) {
 	invalidate := func() {
 		_, _ = r.pool.Revoke(r.expose(buffer))
 		_, err := r.pool.Post(nil)
-		check(t, err)
+		must.OK(t, err)
 	}
 	invalidate()
 	first := r.next(r.side)
@@ -188,10 +189,10 @@ func rebind(r *rig, refused func(previous uint32)) {
 		previous = region.Key()
 		r.revoke(region)
 		region = r.expose(buffer)
-		check(r.t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte{1}))
+		must.OK(r.t, r.try(uverbs.OpWrite, region.Key(), region.Addr(), []byte{1}))
 		refused(previous)
 	}
-	wantError(r.t, r.try(uverbs.OpWrite, previous, region.Addr(), []byte{1}), uverbs.StatusRemoteAccess)
+	must.Match(r.t, r.try(uverbs.OpWrite, previous, region.Addr(), []byte{1}), uverbs.StatusRemoteAccess)
 }
 
 func TestMisuseGivesErrors(t *testing.T) {
@@ -201,7 +202,7 @@ func TestMisuseGivesErrors(t *testing.T) {
 		t.Fatalf("a device with no windows got %v", r.pool.Strategy())
 	}
 	_, err := frwr.NewPool(r.domain, r.qp, &frwr.PoolConfig{Strategy: frwr.Windows})
-	wantError(t, err, frwr.ErrNoWindows)
+	must.Match(t, err, frwr.ErrNoWindows)
 	if _, err := frwr.NewPool(r.peer.domain, r.qp, nil); err == nil {
 		t.Fatal("a pool took a queue pair of another domain")
 	}
@@ -211,10 +212,10 @@ func TestMisuseGivesErrors(t *testing.T) {
 			t.Fatalf("%+v was exposed, or the buffer beside it", bad)
 		}
 	}
-	wantError(t, r.pool.Destroy(nil), frwr.ErrNotExposed)
+	must.Match(t, r.pool.Destroy(nil), frwr.ErrNotExposed)
 	region := r.expose(good.Data)
-	check(t, r.pool.Close())
-	wantError(t, r.pool.Destroy(region), frwr.ErrNotExposed)
+	must.OK(t, r.pool.Close())
+	must.Match(t, r.pool.Destroy(region), frwr.ErrNotExposed)
 	_, err = r.pool.Expose(nil, good)
-	wantError(t, err, uverbs.ErrClosed)
+	must.Match(t, err, uverbs.ErrClosed)
 }

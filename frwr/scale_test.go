@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -39,7 +40,7 @@ func shuffled[T any](items []T) []T {
 
 func manyBuffers(t testing.TB, n int) func() {
 	arena, buffers := frwr.NewArena(), make([][]byte, n)
-	t.Cleanup(func() { check(t, arena.Close()) })
+	t.Cleanup(func() { must.OK(t, arena.Close()) })
 	for i := range buffers {
 		buffers[i] = arena.Alloc(2 << 10)
 	}
@@ -49,7 +50,7 @@ func manyBuffers(t testing.TB, n int) func() {
 		idle = append(idle, arena.Alloc(256<<10))
 	}
 	for _, buffer := range idle {
-		check(t, arena.Free(buffer))
+		must.OK(t, arena.Free(buffer))
 	}
 	shuffled(buffers)
 	return func() {
@@ -96,7 +97,7 @@ func manyDomains(t testing.TB, n int) func() {
 		for _, domain := range shuffled(domains) {
 			touch(t, domain, buffer)
 		}
-		check(t, arena.Close())
+		must.OK(t, arena.Close())
 	}
 }
 
@@ -114,7 +115,7 @@ func manyEvictedSlabs(t testing.TB, n int) func() {
 	}
 	return func() {
 		_, err := r.pool.Expose(nil, buffers...)
-		if wantError(t, err, frwr.ErrBudgetFull); r.domain.Pinned() != 0 {
+		if must.Match(t, err, frwr.ErrBudgetFull); r.domain.Pinned() != 0 {
 			t.Fatalf("%d bytes were not evicted", r.domain.Pinned())
 		}
 	}
@@ -128,9 +129,9 @@ func manyWaiters(t testing.TB, n int) func() {
 	for i := range pools {
 		// They may share the queue pair, since none of them posts.
 		pool, err := frwr.NewPool(r.domain, r.qp, &frwr.PoolConfig{Strategy: frwr.PerCall, Ready: func() {}})
-		check(t, err)
+		must.OK(t, err)
 		_, err = pool.Expose(nil, large)
-		wantError(t, err, frwr.ErrBudgetFull)
+		must.Match(t, err, frwr.ErrBudgetFull)
 		pools[i] = pool
 	}
 	return func() {
@@ -222,7 +223,7 @@ func lookUps(t testing.TB, n int) (inArena, hold func()) {
 	domain, buffers := newDomain(t, openDevice(t, d), nil), make([][]byte, n)
 	for i := range buffers {
 		arena := frwr.NewArena()
-		t.Cleanup(func() { check(t, arena.Close()) })
+		t.Cleanup(func() { must.OK(t, arena.Close()) })
 		buffers[i] = arena.Alloc(20 << 10)
 		touch(t, domain, buffers[i])
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -15,14 +16,14 @@ func TestADestroyedKeyReachesNoLaterBuffer(t *testing.T) {
 		buffer := r.arena.Alloc(100)
 		region := r.expose(buffer)
 		key, address := region.Key(), region.Addr()
-		check(t, r.pool.Destroy(region))
+		must.OK(t, r.pool.Destroy(region))
 		region = r.expose(buffer)
 		for turn := 0; turn < 256 && uint8(region.Key()) != uint8(key) && r.pool.Strategy() == frwr.Windows; turn++ {
 			r.revoke(region)
 			region = r.expose(buffer)
 		}
 		clear(buffer)
-		wantError(t, r.try(uverbs.OpWrite, key, address, []byte{1}), uverbs.StatusRemoteAccess)
+		must.Match(t, r.try(uverbs.OpWrite, key, address, []byte{1}), uverbs.StatusRemoteAccess)
 		if buffer[0] != 0 {
 			t.Fatal("the stale key wrote into the next use of its buffer")
 		}
@@ -34,11 +35,11 @@ func TestAPoolRemembersOnlySoManyDestroyedWindows(t *testing.T) {
 	r := newRig(t, d, frwr.PoolConfig{Strategy: frwr.Windows})
 	buffer := r.arena.Alloc(100)
 	for range 4096 + 1 {
-		check(t, r.pool.Destroy(r.expose(buffer)))
+		must.OK(t, r.pool.Destroy(r.expose(buffer)))
 	}
 	_, err := r.pool.Expose(nil, frwr.Buffer{Data: buffer, Access: readWrite})
-	wantError(t, err, frwr.ErrQueuePairFailed)
-	if check(t, r.pool.Close()); kernel.Usage().MWs != 0 {
+	must.Match(t, err, frwr.ErrQueuePairFailed)
+	if must.OK(t, r.pool.Close()); kernel.Usage().MWs != 0 {
 		t.Errorf("these are left: %v", kernel.Usage())
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 )
@@ -41,14 +42,14 @@ func TestPutKeepsTheAccessOfTheOldFile(t *testing.T) {
 			server.MayGiveTo, server.Root.ACL = []string{"ours"}, []nfstest.ACE{{Rights: read, Who: "inherits"}}
 			err := connect(t, server).WriteFile("file", data, test.perm)
 			if test.refused {
-				wantError(t, err, nfs4.ErrAccessNotKept)
-				wantError(t, err, fs.ErrPermission)
+				must.Match(t, err, nfs4.ErrAccessNotKept)
+				must.Match(t, err, fs.ErrPermission)
 				if wantFiles(t, server, map[string]string{"file": "old"}); server.Count(nfstest.Write) > 0 {
 					t.Errorf("%s: data was written first", name)
 				}
 				continue
 			}
-			check(t, err)
+			must.OK(t, err)
 			wantFiles(t, server, map[string]string{"file": string(data)})
 			got, want := server.Find("file"), test.want
 			if got.Mode != want.mode || got.Owner != want.owner || got.Group != want.group || !slices.Equal(got.ACL, want.acl) {
@@ -62,7 +63,7 @@ func TestPutSeesAccessThatChangesMeanwhile(t *testing.T) {
 	server := withOldFile()
 	old := server.Find("file")
 	server.After = at(nfstest.Write, 2, func() { server.Locked(func() { old.Mode = 0o600 }) })
-	if check(t, connect(t, server).WriteFile("file", noise(putSizes[1]), 0o644)); server.Mode("file") != 0o600 {
+	if must.OK(t, connect(t, server).WriteFile("file", noise(putSizes[1]), 0o644)); server.Mode("file") != 0o600 {
 		t.Errorf("the mode is %#o", server.Mode("file"))
 	}
 }
@@ -70,7 +71,7 @@ func TestPutSeesAccessThatChangesMeanwhile(t *testing.T) {
 func TestPutNewIgnoresTheOldFile(t *testing.T) {
 	server := withOldFile()
 	server.Find("file").Owner = "theirs"
-	check(t, connect(t, server).PutNew("file", bytes.NewReader(nil), 0o755))
+	must.OK(t, connect(t, server).PutNew("file", bytes.NewReader(nil), 0o755))
 	if got := server.Find("file"); got.Mode != 0o755 || got.Owner != "" {
 		t.Errorf("got %#o of %q", got.Mode, got.Owner)
 	}
@@ -104,7 +105,7 @@ func TestPutFailsIfTheServerRefusesTheACL(t *testing.T) {
 			}
 			return 0
 		}
-		wantError(t, connect(t, server).WriteFile("file", []byte("new"), perm), nfs4.ErrAccessNotKept)
+		must.Match(t, connect(t, server).WriteFile("file", []byte("new"), perm), nfs4.ErrAccessNotKept)
 		wantFiles(t, server, map[string]string{"file": "old"})
 	}
 }
@@ -116,7 +117,7 @@ func TestOnlyInheritedRightsAreADefaultACL(t *testing.T) {
 	} {
 		server := nfstest.New()
 		server.Root.ACL = []nfstest.ACE{entry}
-		if got := must(connect(t, server).HasDefaultACL(".")); got != want {
+		if got := must.Value(connect(t, server).HasDefaultACL(".")); got != want {
 			t.Errorf("%+v: got %v", entry, got)
 		}
 	}

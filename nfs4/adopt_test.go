@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 )
@@ -19,9 +20,9 @@ func TestAdoptedMemoryIsReadAndWrittenInPlace(t *testing.T) {
 	kernel, _ := sys.Current().(*sim.Kernel)
 	memory := noise(200_000)
 	source, target := memory[:100_000], memory[100_000:]
-	adopted := must(frwr.Adopt(memory, nil))
-	defer func() { check(t, adopted.Release(t.Context())) }()
-	file := must(dial(t, address, &nfs4.Config{}).FS(t.Context()).OpenFile("f", os.O_CREATE|os.O_RDWR|os.O_SYNC, 0o600))
+	adopted := must.Value(frwr.Adopt(memory, nil))
+	defer func() { must.OK(t, adopted.Release(t.Context())) }()
+	file := must.Value(dial(t, address, &nfs4.Config{}).FS(t.Context()).OpenFile("f", os.O_CREATE|os.O_RDWR|os.O_SYNC, 0o600))
 	defer file.Close()
 
 	var open [2]bool
@@ -31,8 +32,8 @@ func TestAdoptedMemoryIsReadAndWrittenInPlace(t *testing.T) {
 		return 0
 	}
 	both := func() {
-		must(file.WriteAt(source, 0))
-		must(file.ReadAt(target, 0))
+		must.Value(file.WriteAt(source, 0))
+		must.Value(file.ReadAt(target, 0))
 	}
 	both()
 	registered := kernel.FailSyscall(sim.RegisterMR, 1, syscall.EPERM)

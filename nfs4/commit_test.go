@@ -10,29 +10,32 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 )
 
 func TestWritesLostInARestartAreMadeAgain(t *testing.T) {
 	for name, next := range map[string]func(*nfs4.FS, *nfs4.File) bool{
-		"sync":    func(_ *nfs4.FS, f *nfs4.File) bool { return f.Sync() == nil },
-		"close":   func(*nfs4.FS, *nfs4.File) bool { return true },
-		"write":   func(_ *nfs4.FS, f *nfs4.File) bool { return must(f.WriteAt([]byte("t"), 2)) == 1 },
-		"read":    func(_ *nfs4.FS, f *nfs4.File) bool { return must(f.ReadAt(make([]byte, 4), 0)) == 4 },
-		"seek":    func(_ *nfs4.FS, f *nfs4.File) bool { return must(f.Seek(0, io.SeekEnd)) == 4 },
-		"get":     func(files *nfs4.FS, _ *nfs4.File) bool { return string(must(files.ReadFile("file"))) == "data" },
-		"listing": func(files *nfs4.FS, _ *nfs4.File) bool { return must(must(files.ReadDir("."))[0].Info()).Size() == 4 },
+		"sync":  func(_ *nfs4.FS, f *nfs4.File) bool { return f.Sync() == nil },
+		"close": func(*nfs4.FS, *nfs4.File) bool { return true },
+		"write": func(_ *nfs4.FS, f *nfs4.File) bool { return must.Value(f.WriteAt([]byte("t"), 2)) == 1 },
+		"read":  func(_ *nfs4.FS, f *nfs4.File) bool { return must.Value(f.ReadAt(make([]byte, 4), 0)) == 4 },
+		"seek":  func(_ *nfs4.FS, f *nfs4.File) bool { return must.Value(f.Seek(0, io.SeekEnd)) == 4 },
+		"get":   func(files *nfs4.FS, _ *nfs4.File) bool { return string(must.Value(files.ReadFile("file"))) == "data" },
+		"listing": func(files *nfs4.FS, _ *nfs4.File) bool {
+			return must.Value(must.Value(files.ReadDir("."))[0].Info()).Size() == 4
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := nfstest.New()
 			files := connect(t, server)
-			file := must(files.Create("file"))
-			must(file.Write([]byte("data")))
+			file := must.Value(files.Create("file"))
+			must.Value(file.Write([]byte("data")))
 			if server.Restart(); !next(files, file) {
 				t.Error("it misses the data")
 			}
-			check(t, file.Close())
+			must.OK(t, file.Close())
 			wantFiles(t, server, map[string]string{"file": "data"})
 		})
 	}
@@ -41,22 +44,22 @@ func TestWritesLostInARestartAreMadeAgain(t *testing.T) {
 func TestOldDataIsNotWrittenAgainOverNew(t *testing.T) {
 	server := nfstest.New()
 	files := connect(t, server)
-	first := must(files.Create("file"))
-	must(first.Write([]byte("0123456789")))
-	second := must(files.OpenFile("file", os.O_WRONLY|os.O_SYNC, 0))
-	must(second.WriteAt([]byte("new"), 3))
-	check(t, second.Close())
-	must(first.WriteAt([]byte("tail"), 8))
-	check(t, must(files.OpenFile("file", os.O_WRONLY, 0)).Truncate(9))
+	first := must.Value(files.Create("file"))
+	must.Value(first.Write([]byte("0123456789")))
+	second := must.Value(files.OpenFile("file", os.O_WRONLY|os.O_SYNC, 0))
+	must.Value(second.WriteAt([]byte("new"), 3))
+	must.OK(t, second.Close())
+	must.Value(first.WriteAt([]byte("tail"), 8))
+	must.OK(t, must.Value(files.OpenFile("file", os.O_WRONLY, 0)).Truncate(9))
 	server.Restart()
-	check(t, first.Close())
+	must.OK(t, first.Close())
 	wantFiles(t, server, map[string]string{"file": "012new67t"})
 }
 
 func TestAVerifierThatAlwaysChangesStillEnds(t *testing.T) {
 	server, data := nfstest.New(), noise(50*testBlock)
 	server.Before = func(uint32, int) uint32 { server.ChangeVerifier(); return 0 }
-	check(t, connect(t, server).WriteFile("file", data, 0o644))
+	must.OK(t, connect(t, server).WriteFile("file", data, 0o644))
 	if wantFiles(t, server, map[string]string{"file": string(data)}); server.Count(nfstest.Write) > 3*50 {
 		t.Errorf("50 blocks took %d writes", server.Count(nfstest.Write))
 	}
@@ -72,14 +75,14 @@ func TestUncommittedDataIsBounded(t *testing.T) {
 		return 0
 	}
 	client := dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock, MaxUncommitted: window})
-	file, data := must(client.FS(t.Context()).Create("file")), noise(100*testBlock)
-	must(file.ReadFrom(bytes.NewReader(data)))
-	eventually(t, "a commit has begun unasked", func() bool { return server.Count(nfstest.Commit) > 0 })
+	file, data := must.Value(client.FS(t.Context()).Create("file")), noise(100*testBlock)
+	must.Value(file.ReadFrom(bytes.NewReader(data)))
+	must.Eventually(t, "a commit has begun unasked", func() bool { return server.Count(nfstest.Commit) > 0 })
 	if _, kept, _ := client.Held(); kept == 0 || kept > window {
 		t.Errorf("the client keeps %d bytes", kept)
 	}
 	close(release)
-	check(t, file.Close())
+	must.OK(t, file.Close())
 	wantFiles(t, server, map[string]string{"file": string(data)})
 }
 
@@ -88,8 +91,8 @@ func TestClosingTheClientCommitsAnOpenFile(t *testing.T) {
 		server := nfstest.New()
 		server.Before = refuse(nfstest.Commit, 1, 1, status)
 		client := dial(t, server.Listen(t), &nfs4.Config{TCP: true})
-		must(must(client.FS(context.Background()).Create("file")).Write([]byte("data")))
-		if wantError(t, client.Close(), want); want == nil {
+		must.Value(must.Value(client.FS(context.Background()).Create("file")).Write([]byte("data")))
+		if must.Match(t, client.Close(), want); want == nil {
 			wantFiles(t, server, map[string]string{"file": "data"})
 		}
 	}
@@ -110,29 +113,29 @@ func holdNth(server *nfstest.Server, op uint32, n int) (release func()) {
 func TestCloseCommitsAWriteThatRunsBesideIt(t *testing.T) {
 	server := nfstest.New()
 	release := holdNth(server, nfstest.Write, 2)
-	file, written := must(connect(t, server).Create("file")), make(chan error)
-	must(file.Write([]byte("first, ")))
+	file, written := must.Value(connect(t, server).Create("file")), make(chan error)
+	must.Value(file.Write([]byte("first, ")))
 	go func() {
 		_, err := file.Write([]byte("second"))
 		written <- err
 	}()
-	eventually(t, "the second write has begun", func() bool { return server.Count(nfstest.Write) == 2 })
+	must.Eventually(t, "the second write has begun", func() bool { return server.Count(nfstest.Write) == 2 })
 	time.AfterFunc(50*time.Millisecond, release)
-	check(t, errors.Join(file.Close(), <-written))
+	must.OK(t, errors.Join(file.Close(), <-written))
 	wantFiles(t, server, map[string]string{"file": "first, second"})
 }
 
 func TestSyncCommitsDataThatIsOverwrittenMeanwhile(t *testing.T) {
 	server := nfstest.New(nfstest.File("old").Named("file"))
 	release := holdNth(server, nfstest.Commit, 1)
-	file, synced := must(connect(t, server).OpenFile("file", os.O_WRONLY, 0)), make(chan error)
-	must(file.WriteAt([]byte("one"), 0))
+	file, synced := must.Value(connect(t, server).OpenFile("file", os.O_WRONLY, 0)), make(chan error)
+	must.Value(file.WriteAt([]byte("one"), 0))
 	go func() { synced <- file.Sync() }()
-	eventually(t, "the commit has begun", func() bool { return server.Count(nfstest.Commit) == 1 })
-	must(file.WriteAt([]byte("two"), 0))
+	must.Eventually(t, "the commit has begun", func() bool { return server.Count(nfstest.Commit) == 1 })
+	must.Value(file.WriteAt([]byte("two"), 0))
 	server.ChangeVerifier()
 	release()
-	check(t, <-synced)
+	must.OK(t, <-synced)
 	wantFiles(t, server, map[string]string{"file": "two"})
 }
 
@@ -140,11 +143,11 @@ func TestALossThatWasMadeGoodIsNotReportedAgain(t *testing.T) {
 	server := nfstest.New()
 	server.Before = refuse(nfstest.Commit, 1, 1, nfstest.IO)
 	client := dial(t, server.Listen(t), &nfs4.Config{TCP: true})
-	failed := must(client.FS(t.Context()).Create("file"))
-	must(failed.Write([]byte("data")))
-	wantError(t, failed.Sync(), nfs4.ErrWriteLost)
-	must(must(client.FS(t.Context()).Create("file")).Write([]byte("again")))
-	wantError(t, failed.Close(), nfs4.ErrWriteLost)
-	check(t, client.Close())
+	failed := must.Value(client.FS(t.Context()).Create("file"))
+	must.Value(failed.Write([]byte("data")))
+	must.Match(t, failed.Sync(), nfs4.ErrWriteLost)
+	must.Value(must.Value(client.FS(t.Context()).Create("file")).Write([]byte("again")))
+	must.Match(t, failed.Close(), nfs4.ErrWriteLost)
+	must.OK(t, client.Close())
 	wantFiles(t, server, map[string]string{"file": "again"})
 }

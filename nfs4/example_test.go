@@ -44,10 +44,17 @@ func Example() {
 // startServer runs an NFS server in memory, on the simulated adapter.
 func startServer() (address string, stop func()) {
 	device, stopDevice := rdmatest.Simulate()
-	server := must(rpcrdma.Listen(context.Background(), device.Addr.String(), nfstest.New(), nil))
+	server := try(rpcrdma.Listen(context.Background(), device.Addr.String(), nfstest.New(), nil))
 	go func() { _ = server.Serve() }()
 	return server.Addr().String(), func() {
 		_ = server.Close()
 		_ = stopDevice()
 	}
+}
+
+func try[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

@@ -1,13 +1,12 @@
 package nfs4_test
 
 import (
-	"errors"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -16,35 +15,16 @@ import (
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.WithMLX5()) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func wantError(t *testing.T, err, target error) {
-	t.Helper()
-	if !errors.Is(err, target) {
-		t.Fatalf("got the error %v, want %v", err, target)
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	wantError(t, err, nil)
-}
-
 func noise(size int) []byte {
 	data := make([]byte, size)
-	must(rand.NewChaCha8([32]byte{byte(size)}).Read(data))
+	must.Value(rand.NewChaCha8([32]byte{byte(size)}).Read(data))
 	return data
 }
 
 func dial(t *testing.T, address string, config *nfs4.Config) *nfs4.Client {
 	t.Helper()
 	client, err := nfs4.Dial(t.Context(), address, config)
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -60,9 +40,9 @@ func connect(t *testing.T, server *nfstest.Server) *nfs4.FS {
 
 // serveRDMA serves a scripted server on the simulated adapter.
 func serveRDMA(t *testing.T, scripted *nfstest.Server, config *rpcrdma.ServerConfig) *rpcrdma.Server {
-	server := must(rpcrdma.Listen(t.Context(), rdmatest.Simulated(t).Addr.String(), scripted, config))
+	server := must.Value(rpcrdma.Listen(t.Context(), rdmatest.Simulated(t).Addr.String(), scripted, config))
 	go func() { _ = server.Serve() }()
-	t.Cleanup(func() { check(t, server.Close()) })
+	t.Cleanup(func() { must.OK(t, server.Close()) })
 	return server
 }
 
@@ -90,14 +70,5 @@ func refuse(op uint32, first, last int, status uint32) func(uint32, int) uint32 
 			return status
 		}
 		return 0
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("it never happened that " + what)
-		}
 	}
 }

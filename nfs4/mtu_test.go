@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/rdmacm"
@@ -22,9 +23,9 @@ func TestAServerWithASmallerMTUStillMovesData(t *testing.T) {
 	client := dial(t, netip.AddrPortFrom(plain.Addr, rpcrdma.DefaultPort).String(), config)
 	transport, _ := client.Transport().(*rpcrdma.Client)
 	first, files, data := transport.Terms().Path.MTU, client.FS(t.Context()), noise(200_000)
-	check(t, files.WriteFile("mtu", data, 0o600))
+	must.OK(t, files.WriteFile("mtu", data, 0o600))
 	defer files.Remove("mtu")
-	if !bytes.Equal(must(files.ReadFile("mtu")), data) || first != 4096 || transport.Terms().Path.MTU != 1024 {
+	if !bytes.Equal(must.Value(files.ReadFile("mtu")), data) || first != 4096 || transport.Terms().Path.MTU != 1024 {
 		t.Errorf("the bytes differ, or the MTU went from %d to %d", first, transport.Terms().Path.MTU)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 )
@@ -47,7 +48,7 @@ func TestPutSurvivesAFaultAtEachCall(t *testing.T) {
 		for _, fault := range []func(*nfstest.Server){(*nfstest.Server).Drop, (*nfstest.Server).Restart} {
 			data := noise(size)
 			atEachCall(t, fault, func(server *nfstest.Server, files *nfs4.FS) {
-				check(t, files.WriteFile("file", data, 0o644))
+				must.OK(t, files.WriteFile("file", data, 0o644))
 				wantFiles(t, server, map[string]string{"file": string(data)})
 			})
 		}
@@ -58,7 +59,7 @@ func TestGetSurvivesARestartAtEachCall(t *testing.T) {
 	data := noise(putSizes[1])
 	atEachCall(t, (*nfstest.Server).Restart, func(server *nfstest.Server, files *nfs4.FS) {
 		server.Locked(func() { server.Root.Entries[0].Node = nfstest.File(string(data)) })
-		if !bytes.Equal(must(files.ReadFile("file")), data) {
+		if !bytes.Equal(must.Value(files.ReadFile("file")), data) {
 			t.Error("the file differs")
 		}
 	})
@@ -74,7 +75,7 @@ func TestPutIsWholeOrAbsentWhenCancelledAtEachCall(t *testing.T) {
 			cancel.Store(stop)
 			want := string(data)
 			if err := files.WithContext(ctx).WriteFile("file", data, 0o644); err != nil {
-				wantError(t, err, context.Canceled)
+				must.Match(t, err, context.Canceled)
 				want = "old"
 			}
 			wantFiles(t, server, map[string]string{"file": want})
@@ -92,7 +93,7 @@ func TestPutFromAStreamSurvivesTheLossOfData(t *testing.T) {
 			return 0
 		}
 		client := dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock, MaxUncommitted: 20 * testBlock})
-		check(t, client.FS(t.Context()).Put("file", bytes.NewBuffer(data), 0o644))
+		must.OK(t, client.FS(t.Context()).Put("file", bytes.NewBuffer(data), 0o644))
 		wantFiles(t, server, map[string]string{"file": string(data)})
 	}
 }
@@ -111,14 +112,14 @@ func TestAFailedPutLeavesTheOldFile(t *testing.T) {
 			}
 			server := withOldFile()
 			server.Before = refuse(test.op, 1, 1000, test.status)
-			wantError(t, connect(t, server).WriteFile("file", noise(size), 0o644), test.want)
+			must.Match(t, connect(t, server).WriteFile("file", noise(size), 0o644), test.want)
 			if wantFiles(t, server, map[string]string{"file": "old"}); server.Held() != 2 {
 				t.Errorf("operation %d: the temporary file is still open", test.op)
 			}
 		}
 		server := withOldFile()
 		cut := io.MultiReader(bytes.NewReader(noise(size)), iotest.ErrReader(io.ErrUnexpectedEOF))
-		wantError(t, connect(t, server).Put("file", cut, 0o644), io.ErrUnexpectedEOF)
+		must.Match(t, connect(t, server).Put("file", cut, 0o644), io.ErrUnexpectedEOF)
 		wantFiles(t, server, map[string]string{"file": "old"})
 	}
 }
@@ -130,7 +131,7 @@ func TestPutNamesWhatItCouldNotRemove(t *testing.T) {
 	}
 	err := connect(t, server).WriteFile("file", []byte("new"), 0o644)
 	leftover, ok := errors.AsType[*nfs4.LeftoverError](err)
-	if wantError(t, err, syscall.ENOSPC); !ok {
+	if must.Match(t, err, syscall.ENOSPC); !ok {
 		t.Fatal(err)
 	}
 	wantFiles(t, server, map[string]string{"file": "old", leftover.Name: ""})
@@ -140,12 +141,12 @@ func TestSmallFilesTakeOneRoundTrip(t *testing.T) {
 	server := nfstest.New(nfstest.Dir().Named("dir"))
 	files, data := dial(t, server.Listen(t), &nfs4.Config{TCP: true}).FS(t.Context()), noise(64<<10-1)
 	before := server.Calls()
-	check(t, files.PutNew("dir/file", bytes.NewReader(data), 0o644))
-	if got := must(files.ReadFile("dir/file")); !bytes.Equal(got, data) || server.Calls()-before != 2 {
+	must.OK(t, files.PutNew("dir/file", bytes.NewReader(data), 0o644))
+	if got := must.Value(files.ReadFile("dir/file")); !bytes.Equal(got, data) || server.Calls()-before != 2 {
 		t.Errorf("%d calls, or other data", server.Calls()-before)
 	}
 	before = server.Calls()
-	if check(t, files.WriteFile("dir/file", data, 0o644)); server.Calls()-before != 2 {
+	if must.OK(t, files.WriteFile("dir/file", data, 0o644)); server.Calls()-before != 2 {
 		t.Errorf("keeping the old file's access took %d calls", server.Calls()-before)
 	}
 }
@@ -156,13 +157,13 @@ func TestTransfersKeepDepthCallsInFlight(t *testing.T) {
 	server.Before = func(op uint32, n int) uint32 {
 		// The first READ comes alone, with the look-up.
 		if first := map[uint32]int{nfstest.Write: 1, nfstest.Read: 2}[op]; first > 0 && n >= first {
-			eventually(t, "the calls beside this one came", func() bool { return server.Count(op) >= first+depth-1 })
+			must.Eventually(t, "the calls beside this one came", func() bool { return server.Count(op) >= first+depth-1 })
 		}
 		return 0
 	}
 	files := dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock, Depth: depth}).FS(t.Context())
-	check(t, files.WriteFile("file", noise(20*testBlock), 0o644))
-	check(t, files.Get("file", io.Discard))
+	must.OK(t, files.WriteFile("file", noise(20*testBlock), 0o644))
+	must.OK(t, files.Get("file", io.Discard))
 }
 
 func TestGetNeverMixesTwoFiles(t *testing.T) {
@@ -171,7 +172,7 @@ func TestGetNeverMixesTwoFiles(t *testing.T) {
 	server.After = at(nfstest.Read, 1, func() {
 		server.Locked(func() { server.Root.Entries[0].Node = nfstest.File(string(second)) })
 	})
-	if !bytes.Equal(must(connect(t, server).ReadFile("file")), second) {
+	if !bytes.Equal(must.Value(connect(t, server).ReadFile("file")), second) {
 		t.Error("the result is neither file")
 	}
 }
@@ -181,7 +182,7 @@ func TestGetReadsAFileThatGrows(t *testing.T) {
 	file := nfstest.File(string(data[:testBlock+1]))
 	server := nfstest.New(file.Named("file"))
 	server.After = at(nfstest.Read, 1, func() { server.Locked(func() { file.Data = data }) })
-	if !bytes.Equal(must(connect(t, server).ReadFile("file")), data) {
+	if !bytes.Equal(must.Value(connect(t, server).ReadFile("file")), data) {
 		t.Error("the file was cut short")
 	}
 }
@@ -201,7 +202,7 @@ func TestGetReportsAFileThatChanges(t *testing.T) {
 			return 0
 		}
 		files := connect(t, server)
-		wantError(t, files.Get("file", io.Discard), nfs4.ErrChanged)
+		must.Match(t, files.Get("file", io.Discard), nfs4.ErrChanged)
 		if data, err := files.ReadFile("file"); !errors.Is(err, nfs4.ErrChanged) || data != nil || server.Count(nfstest.Open) != 1+3 {
 			t.Errorf("%s: ReadFile gave %d bytes and %v", name, len(data), err)
 		}

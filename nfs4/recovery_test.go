@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -24,7 +25,7 @@ import (
 func TestALostReplyComesFromTheSlot(t *testing.T) {
 	server := nfstest.New(nfstest.File("").Named("file"))
 	server.After = at(nfstest.Remove, 1, server.Drop)
-	check(t, connect(t, server).Remove("file"))
+	must.OK(t, connect(t, server).Remove("file"))
 	if n := server.Count(nfstest.Remove); n != 1 {
 		t.Errorf("REMOVE ran %d times", n)
 	}
@@ -36,11 +37,11 @@ func TestAResentCallWaitsForItsFirstCopy(t *testing.T) {
 		if op == nfstest.Remove {
 			before := server.Count(nfstest.Sequence)
 			server.Drop()
-			eventually(t, "the call came twice more", func() bool { return server.Count(nfstest.Sequence) >= before+2 })
+			must.Eventually(t, "the call came twice more", func() bool { return server.Count(nfstest.Sequence) >= before+2 })
 		}
 		return 0
 	}
-	check(t, connect(t, server).Remove("file"))
+	must.OK(t, connect(t, server).Remove("file"))
 	if n := server.Count(nfstest.Remove); n != 1 {
 		t.Errorf("REMOVE ran %d times", n)
 	}
@@ -53,7 +54,7 @@ func TestARestartBeforeTheReplyLeavesTheOutcomeUnknown(t *testing.T) {
 	if err := files.Remove("file"); !errors.Is(err, oncrpc.ErrOutcomeUnknown) || server.Count(nfstest.Remove) != 1 {
 		t.Errorf("got %v after %d runs", err, server.Count(nfstest.Remove))
 	}
-	check(t, files.Mkdir("next", 0o755))
+	must.OK(t, files.Mkdir("next", 0o755))
 }
 
 // A call that got the abandoned one's sequence number would get its cached reply.
@@ -77,13 +78,13 @@ func TestTheSlotOfACancelledCall(t *testing.T) {
 		files := connect(t, server)
 		armed.Store(true)
 		err := files.WithContext(ctx).Remove("a")
-		wantError(t, err, context.Canceled)
-		wantError(t, err, oncrpc.ErrOutcomeUnknown)
+		must.Match(t, err, context.Canceled)
+		must.Match(t, err, oncrpc.ErrOutcomeUnknown)
 		time.AfterFunc(20*time.Millisecond, func() { close(release) })
 		if test.ends {
 			<-ended
 		}
-		check(t, files.Remove("b"))
+		must.OK(t, files.Remove("b"))
 		if _, left := server.Files()["b"]; left || server.Count(nfstest.CreateSession) != 1 {
 			t.Errorf("the next call did not run, or needed a new session")
 		}
@@ -94,24 +95,24 @@ func TestTheSlotOfACancelledCall(t *testing.T) {
 
 func TestAnOpenFileOutlivesARestart(t *testing.T) {
 	server := nfstest.New()
-	file := must(connect(t, server).Create("file"))
-	must(file.Write([]byte("before, ")))
-	check(t, file.Sync())
+	file := must.Value(connect(t, server).Create("file"))
+	must.Value(file.Write([]byte("before, ")))
+	must.OK(t, file.Sync())
 	server.Restart()
-	must(file.Write([]byte("after")))
-	check(t, file.Close())
+	must.Value(file.Write([]byte("after")))
+	must.OK(t, file.Close())
 	wantFiles(t, server, map[string]string{"file": "before, after"})
 }
 
 func TestAFailedCommitIsNotForgotten(t *testing.T) {
 	server := nfstest.New()
 	server.Before = refuse(nfstest.Commit, 1, 1, nfstest.IO)
-	file := must(connect(t, server).Create("file"))
-	must(file.Write([]byte("data")))
-	wantError(t, file.Sync(), syscall.EIO)
+	file := must.Value(connect(t, server).Create("file"))
+	must.Value(file.Write([]byte("data")))
+	must.Match(t, file.Sync(), syscall.EIO)
 	_, err := file.Write([]byte("more"))
-	wantError(t, err, nfs4.ErrWriteLost)
-	wantError(t, file.Close(), syscall.EIO)
+	must.Match(t, err, nfs4.ErrWriteLost)
+	must.Match(t, file.Close(), syscall.EIO)
 }
 
 func TestGraceAndDelayAreWaitedOut(t *testing.T) {
@@ -124,8 +125,8 @@ func TestGraceAndDelayAreWaitedOut(t *testing.T) {
 			files := dial(t, server.Listen(t), &nfs4.Config{TCP: true, BlockSize: testBlock, OnGrace: func() { told = true }}).FS(t.Context())
 			want := map[string]string{"small": "small", "large": string(noise(5 * testBlock))}
 			for _, name := range []string{"small", "large"} {
-				check(t, files.WriteFile(name, []byte(want[name]), 0o644))
-				if string(must(files.ReadFile(name))) != want[name] {
+				must.OK(t, files.WriteFile(name, []byte(want[name]), 0o644))
+				if string(must.Value(files.ReadFile(name))) != want[name] {
 					t.Errorf("operation %d: %s differs", op, name)
 				}
 			}
@@ -142,7 +143,7 @@ func TestAWaitEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	_, err := dial(t, server.Listen(t), &nfs4.Config{TCP: true, OnGrace: cancel}).FS(ctx).Create("file")
-	if wantError(t, err, context.Canceled); !strings.Contains(err.Error(), "grace period") {
+	if must.Match(t, err, context.Canceled); !strings.Contains(err.Error(), "grace period") {
 		t.Errorf("the error hides the reason: %v", err)
 	}
 }
@@ -151,7 +152,7 @@ func TestAServerThatForgetsEverySessionIsGivenUp(t *testing.T) {
 	server := nfstest.New()
 	server.Before = refuse(nfstest.Sequence, 3, 1000, nfstest.BadSession)
 	_, err := connect(t, server).Stat(".")
-	wantError(t, err, nfs4.Status(nfstest.BadSession))
+	must.Match(t, err, nfs4.Status(nfstest.BadSession))
 }
 
 func TestTheLeaseIsRenewedAndTheBackChannelRestored(t *testing.T) {
@@ -160,7 +161,7 @@ func TestTheLeaseIsRenewedAndTheBackChannelRestored(t *testing.T) {
 	connect(t, server)
 	before := server.Count(nfstest.Sequence)
 	server.Drop()
-	eventually(t, "the idle client renewed its lease and offered its new connection", func() bool {
+	must.Eventually(t, "the idle client renewed its lease and offered its new connection", func() bool {
 		_, peer := server.BackChannel()
 		return server.Count(nfstest.Sequence) > before && peer != nil
 	})
@@ -179,9 +180,9 @@ func TestTimeoutEndsCallsToASilentServer(t *testing.T) {
 	silent.Store(true)
 	for range 2 {
 		_, err := client.FS(t.Context()).Stat(".")
-		wantError(t, err, os.ErrDeadlineExceeded)
+		must.Match(t, err, os.ErrDeadlineExceeded)
 	}
-	check(t, client.Close())
+	must.OK(t, client.Close())
 }
 
 func TestCloseEndsRunningCalls(t *testing.T) {
@@ -201,9 +202,9 @@ func TestCloseEndsRunningCalls(t *testing.T) {
 		<-entered
 		_ = client.Close()
 	})
-	wantError(t, client.FS(t.Context()).Get("file", io.Discard), nfs4.ErrClosed)
-	wantError(t, client.FS(t.Context()).Remove("file"), nfs4.ErrClosed)
-	wantError(t, client.Close(), nfs4.ErrClosed)
+	must.Match(t, client.FS(t.Context()).Get("file", io.Discard), nfs4.ErrClosed)
+	must.Match(t, client.FS(t.Context()).Remove("file"), nfs4.ErrClosed)
+	must.Match(t, client.Close(), nfs4.ErrClosed)
 }
 
 func TestCallbacks(t *testing.T) {
@@ -211,7 +212,7 @@ func TestCallbacks(t *testing.T) {
 	server := nfstest.New()
 	connect(t, server)
 	session, peer := server.BackChannel()
-	check(t, peer.Call(t.Context(), &oncrpc.Call{Program: 0x40000000, Version: 1}))
+	must.OK(t, peer.Call(t.Context(), &oncrpc.Call{Program: 0x40000000, Version: 1}))
 	for _, test := range []struct {
 		session              [16]byte
 		sequence, op, status uint32
@@ -228,7 +229,7 @@ func TestCallbacks(t *testing.T) {
 		put(0, 1, 0, 2, cbSequence)
 		call.Args.FixedOpaque(test.session[:])
 		put(test.sequence, 0, 0, 0, 0, test.op, 0, 0)
-		check(t, peer.Call(t.Context(), call))
+		must.OK(t, peer.Call(t.Context(), call))
 		if status := call.Results.Uint32(); status != test.status || status == 0 && !bytes.Contains(call.Results.Rest(), session[:]) {
 			t.Errorf("%+v: got the status %d and %x", test, status, call.Results.Rest())
 		}
@@ -276,12 +277,12 @@ func TestDialNamesTheCause(t *testing.T) {
 func TestImpossibleNamesAreRefused(t *testing.T) {
 	for _, name := range []string{"../escape", "/etc/passwd", "a/b", "", "zero\x00", strings.Repeat("x", 2000)} {
 		entries, err := connect(t, nfstest.New(nfstest.File("").Named(name))).ReadDir(".")
-		if wantError(t, err, nfs4.ErrBadReply); len(entries) > 0 {
+		if must.Match(t, err, nfs4.ErrBadReply); len(entries) > 0 {
 			t.Errorf("got %v", entries)
 		}
 	}
 	server := nfstest.New(nfstest.Dir().Named(".."), nfstest.Dir().Named("."), nfstest.Link("x").Named("twice"), nfstest.Dir().Named("twice"))
-	if entries := must(connect(t, server).ReadDir(".")); len(entries) != 1 || entries[0].Type() != fs.ModeSymlink {
+	if entries := must.Value(connect(t, server).ReadDir(".")); len(entries) != 1 || entries[0].Type() != fs.ModeSymlink {
 		t.Errorf("got %v", entries)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -23,9 +24,9 @@ import (
 func TestTheSlotOfACallThatCouldNotBeResent(t *testing.T) {
 	server := nfstest.New(nfstest.File("").Named("a"), nfstest.File("").Named("b"))
 	serve := func(tcp *oncrpc.TCPServer, address string) string {
-		listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", address))
+		listener := must.Value(new(net.ListenConfig).Listen(t.Context(), "tcp", address))
 		go func() { _ = tcp.Serve(listener) }()
-		t.Cleanup(func() { check(t, tcp.Close()) })
+		t.Cleanup(func() { must.OK(t, tcp.Close()) })
 		return listener.Addr().String()
 	}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -37,17 +38,17 @@ func TestTheSlotOfACallThatCouldNotBeResent(t *testing.T) {
 	})
 	address := serve(first, "127.0.0.1:0")
 	files := dial(t, address, &nfs4.Config{TCP: true}).FS(t.Context())
-	wantError(t, files.WithContext(ctx).Remove("a"), oncrpc.ErrOutcomeUnknown)
+	must.Match(t, files.WithContext(ctx).Remove("a"), oncrpc.ErrOutcomeUnknown)
 
 	serve(&oncrpc.TCPServer{Handler: server}, address)
-	check(t, files.Remove("b"))
+	must.OK(t, files.Remove("b"))
 	wantFiles(t, server, map[string]string{})
 }
 
 func TestACallIsNotResentAfterERRCHUNK(t *testing.T) {
 	files := nfstest.New()
 	server := serveRDMA(t, files, &rpcrdma.ServerConfig{MaxMessage: 4096})
-	wantError(t, dial(t, server.Addr().String(), nil).FS(t.Context()).WriteFile("file", noise(8192), 0o644), rpcrdma.ErrChunk)
+	must.Match(t, dial(t, server.Addr().String(), nil).FS(t.Context()).WriteFile("file", noise(8192), 0o644), rpcrdma.ErrChunk)
 	if n := server.Stats().ErrorsSent; n != 1 {
 		t.Errorf("the server refused the call %d times", n)
 	}
@@ -74,14 +75,14 @@ func TestASlowCallNeverLandsOnALaterOne(t *testing.T) {
 					return 0
 				}
 				files := connect(t, server)
-				first, second := must(files.WithContext(ctx).OpenFile("file", os.O_RDWR, 0)), must(files.OpenFile("file", os.O_RDWR, 0))
+				first, second := must.Value(files.WithContext(ctx).OpenFile("file", os.O_RDWR, 0)), must.Value(files.OpenFile("file", os.O_RDWR, 0))
 				if err := change(first); (err != nil) != cancelled {
 					t.Fatalf("operation %d: %v", op, err)
 				}
-				must(second.WriteAt([]byte("new"), 0))
-				check(t, second.Close())
+				must.Value(second.WriteAt([]byte("new"), 0))
+				must.OK(t, second.Close())
 				<-landed
-				if got := must(files.ReadFile("file")); string(got) != "new" {
+				if got := must.Value(files.ReadFile("file")); string(got) != "new" {
 					t.Errorf("operation %d, status %d, cancelled %v: the file holds %q", op, busy, cancelled, got)
 				}
 				cancel()
@@ -107,15 +108,15 @@ func TestACallInDoubtHoldsUpOnlyItsOwnFile(t *testing.T) {
 		cancels <- cancel
 		return files.WithContext(ctx)
 	}
-	wantError(t, changes[nfstest.Write](must(cancelled().OpenFile("slow", os.O_RDWR, 0))), oncrpc.ErrOutcomeUnknown)
-	wantError(t, cancelled().Remove("gone"), oncrpc.ErrOutcomeUnknown)
-	check(t, files.WriteFile("other", noise(3*testBlock), 0o644))
-	must(files.ReadFile("slow"))
+	must.Match(t, changes[nfstest.Write](must.Value(cancelled().OpenFile("slow", os.O_RDWR, 0))), oncrpc.ErrOutcomeUnknown)
+	must.Match(t, cancelled().Remove("gone"), oncrpc.ErrOutcomeUnknown)
+	must.OK(t, files.WriteFile("other", noise(3*testBlock), 0o644))
+	must.Value(files.ReadFile("slow"))
 
 	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	_, err := files.WithContext(brief).Stat("GONE")
-	wantError(t, err, context.DeadlineExceeded)
+	must.Match(t, err, context.DeadlineExceeded)
 }
 
 func TestFewSlotsAreEnough(t *testing.T) {
@@ -127,7 +128,7 @@ func TestFewSlotsAreEnough(t *testing.T) {
 		for i := range 3 {
 			running.Go(func() {
 				for range 10 { // the reader calls the same client while it has blocks in flight
-					out := must(files.Create(fmt.Sprint(i)))
+					out := must.Value(files.Create(fmt.Sprint(i)))
 					if err := errors.Join(files.Get("file", out), out.Close()); err != nil {
 						t.Error(err)
 					}
@@ -154,11 +155,11 @@ func TestCloseAndTimeoutEndTheWaitForASlot(t *testing.T) {
 				ended <- err
 			}()
 		}
-		if eventually(t, "a call has the slot", func() bool { return server.Count(nfstest.Lookup) == 1 }); timeout == 0 {
-			check(t, client.Close())
+		if must.Eventually(t, "a call has the slot", func() bool { return server.Count(nfstest.Lookup) == 1 }); timeout == 0 {
+			must.OK(t, client.Close())
 		}
 		for range 5 {
-			wantError(t, <-ended, want)
+			must.Match(t, <-ended, want)
 		}
 		close(release)
 	}
@@ -179,7 +180,7 @@ func TestTheServersWishForSlotsIsFollowed(t *testing.T) {
 	for _, wanted := range []int32{1, 3} {
 		server.WantSlots(uint32(wanted), false)
 		most.Store(0)
-		if check(t, files.Get("file", io.Discard)); most.Load() > wanted || most.Load() < min(wanted, 2) {
+		if must.OK(t, files.Get("file", io.Discard)); most.Load() > wanted || most.Load() < min(wanted, 2) {
 			t.Errorf("%d calls ran at once, where the server wants %d", most.Load(), wanted)
 		}
 	}
@@ -189,7 +190,7 @@ func TestTheServersWishForSlotsIsFollowed(t *testing.T) {
 func TestANewSessionOfAConfirmedClient(t *testing.T) {
 	server := nfstest.New()
 	server.Before = refuse(nfstest.Sequence, 3, 3, nfstest.BadSession)
-	must(connect(t, server).Stat("."))
+	must.Value(connect(t, server).Stat("."))
 	if sessions := server.Count(nfstest.CreateSession); sessions != 2 || server.Held() != 2 {
 		t.Errorf("%d sessions were asked for, and the server holds %d things", sessions, server.Held())
 	}
@@ -213,7 +214,7 @@ func TestNoReadOffersAReplyChunk(t *testing.T) {
 		}
 	}}}).FS(t.Context())
 	for ; path != "file"; path = path[len("d/"):] {
-		if got := must(files.ReadFile(path)); string(got) != "data" || both.Load() > 0 || lastWrite.Load() == 0 {
+		if got := must.Value(files.ReadFile(path)); string(got) != "data" || both.Load() > 0 || lastWrite.Load() == 0 {
 			t.Fatalf("%s holds %q, and %d calls had both chunks", path, got, both.Load())
 		}
 	}
@@ -227,7 +228,7 @@ func TestSlowCallsInEverySlotAreNoSilence(t *testing.T) {
 		}
 		return 0
 	}
-	must(dial(t, server.Listen(t), &nfs4.Config{TCP: true, Timeout: 400 * time.Millisecond}).FS(t.Context()).Stat("file"))
+	must.Value(dial(t, server.Listen(t), &nfs4.Config{TCP: true, Timeout: 400 * time.Millisecond}).FS(t.Context()).Stat("file"))
 }
 
 func TestAPutInDoubtHoldsUpNoOtherAndNamesItsDeadline(t *testing.T) {
@@ -242,6 +243,6 @@ func TestAPutInDoubtHoldsUpNoOtherAndNamesItsDeadline(t *testing.T) {
 	files := connect(t, server)
 	brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
-	wantError(t, files.WithContext(brief).WriteFile("slow", []byte("1"), 0o644), context.DeadlineExceeded)
-	check(t, files.WriteFile("other", []byte("2"), 0o644))
+	must.Match(t, files.WithContext(brief).WriteFile("slow", []byte("1"), 0o644), context.DeadlineExceeded)
+	must.OK(t, files.WriteFile("other", []byte("2"), 0o644))
 }

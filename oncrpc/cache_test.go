@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/transport/lifetime"
 )
 
@@ -47,7 +48,7 @@ func TestDuplicateFromANewPort(t *testing.T) {
 }
 
 func TestWhatMakesADuplicate(t *testing.T) {
-	as := func(c SysCredential) func(*Call) { return func(call *Call) { call.Credential = must(c.Auth()) } }
+	as := func(c SysCredential) func(*Call) { return func(call *Call) { call.Credential = must.Value(c.Auth()) } }
 	for name, test := range map[string]struct {
 		peer   peerAt
 		xid    uint32
@@ -142,7 +143,7 @@ func TestFailuresDoNotRunAgain(t *testing.T) {
 		for range 2 {
 			var call Call
 			call.SetReply(answer(t.Context(), cache, somePeer, callMessage(&call, 1)), nil)
-			wantError(t, call.Err, want)
+			must.Match(t, call.Err, want)
 		}
 		if handler.runs.Load() != 1 {
 			t.Errorf("%v: %d runs", want, handler.runs.Load())
@@ -158,7 +159,7 @@ func TestCacheBounds(t *testing.T) {
 			t.Helper()
 			call, before := echoCall(make([]byte, size)), handler.runs.Load()
 			call.SetReply(answer(t.Context(), cache, somePeer, callMessage(call, xid)), nil)
-			if wantError(t, call.Err, want); handler.runs.Load()-before != runs {
+			if must.Match(t, call.Err, want); handler.runs.Load()-before != runs {
 				t.Errorf("%s: %d runs, want %d", why, handler.runs.Load()-before, runs)
 			}
 		}
@@ -278,6 +279,6 @@ func TestACallWithNoConnectionTakesNoPlaceAndDelaysNoShutdown(t *testing.T) {
 	_ = first.Close()
 	call := echoCall(nil)
 	call.Idempotent = true // its first connection may come too early
-	wantError(t, dial(t, address, nil).Call(t.Context(), call), nil)
-	wantError(t, server.Shutdown(t.Context()), nil)
+	must.Match(t, dial(t, address, nil).Call(t.Context(), call), nil)
+	must.Match(t, server.Shutdown(t.Context()), nil)
 }

@@ -11,28 +11,13 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 )
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // handlers panic on purpose
 	goleak.VerifyTestMain(m)
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func wantError(t *testing.T, err error, targets ...error) {
-	t.Helper()
-	for _, target := range targets {
-		if !errors.Is(err, target) {
-			t.Fatalf("got the error %v, want %v", err, target)
-		}
-	}
 }
 
 func words(values ...uint32) []byte {
@@ -68,7 +53,7 @@ func answer(ctx context.Context, handler Handler, peer Peer, message []byte) []b
 
 func listen(t *testing.T) net.Listener {
 	t.Helper()
-	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	listener := must.Value(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
@@ -79,14 +64,14 @@ func serve(t *testing.T, server *TCPServer) string {
 	go func() { ended <- server.Serve(listener) }()
 	t.Cleanup(func() {
 		_ = server.Close()
-		wantError(t, <-ended, ErrServerClosed)
+		must.Match(t, <-ended, ErrServerClosed)
 	})
 	return listener.Addr().String()
 }
 
 func dial(t *testing.T, address string, config *TCPConfig) *TCPClient {
 	t.Helper()
-	client := must(DialTCP(t.Context(), address, config))
+	client := must.Value(DialTCP(t.Context(), address, config))
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -106,14 +91,14 @@ func newRawPeer(t *testing.T, conn net.Conn) rawPeer {
 
 func dialRaw(t *testing.T, address string) rawPeer {
 	t.Helper()
-	return newRawPeer(t, must(new(net.Dialer).DialContext(t.Context(), "tcp", address)))
+	return newRawPeer(t, must.Value(new(net.Dialer).DialContext(t.Context(), "tcp", address)))
 }
 
 func (p rawPeer) send(message []byte) {
-	must(p.Write(append(recordmark.Append(nil, len(message)), message...)))
+	must.Value(p.Write(append(recordmark.Append(nil, len(message)), message...)))
 }
 
-func (p rawPeer) receive() []byte { return must(readRecord(p.reader, nil, DefaultMaxMessage)) }
+func (p rawPeer) receive() []byte { return must.Value(readRecord(p.reader, nil, DefaultMaxMessage)) }
 
 func (p rawPeer) wantClosed(t *testing.T) {
 	t.Helper()
@@ -151,7 +136,7 @@ func finishAll(t *testing.T, p Pipeline, n int) []*Call {
 	t.Helper()
 	done := make([]*Call, n)
 	for got := 0; got < n; {
-		more := must(p.Wait(t.Context(), done[got:]))
+		more := must.Value(p.Wait(t.Context(), done[got:]))
 		if got += more; more == 0 {
 			t.Fatalf("%d of %d calls came back", got, n)
 		}

@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 func TestCallHeader(t *testing.T) {
@@ -66,7 +68,7 @@ func TestBadCallsAndHandlers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var call Call
 			call.SetReply(answer(t.Context(), test.handler, nil, test.message), nil)
-			wantError(t, call.Err, test.want)
+			must.Match(t, call.Err, test.want)
 		})
 	}
 }
@@ -75,14 +77,14 @@ func TestMalformedRepliesLeaveTheOutcomeUnknown(t *testing.T) {
 	for _, message := range [][]byte{words(1, 1), words(1, 1, 2), words(1, 1, 0, 0, 0, 6), words(1, 1, 1, 2), words(1, 1, 0, 0, 0, 2, 1)} {
 		var call Call
 		call.SetReply(message, nil)
-		wantError(t, call.Err, ErrBadXDR, ErrOutcomeUnknown)
+		must.Match(t, call.Err, ErrBadXDR, ErrOutcomeUnknown)
 	}
 }
 
 func TestSysCredential(t *testing.T) {
 	want := SysCredential{Stamp: 1, Machine: "host5", UID: 1000, GID: 100, Groups: []uint32{4, 27}}
-	auth := must(want.Auth())
-	if got := must(auth.Sys()); !reflect.DeepEqual(got, want) {
+	auth := must.Value(want.Auth())
+	if got := must.Value(auth.Sys()); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	for _, large := range []SysCredential{{Groups: make([]uint32, MaxGroups+1)}, {Machine: strings.Repeat("x", 256)}} {
@@ -92,9 +94,9 @@ func TestSysCredential(t *testing.T) {
 	}
 	auth.Body = auth.Body[:len(auth.Body)-unit]
 	_, err := auth.Sys()
-	wantError(t, err, AuthBadCredential)
+	must.Match(t, err, AuthBadCredential)
 	_, err = new(Auth).Sys()
-	wantError(t, err, AuthTooWeak)
+	must.Match(t, err, AuthTooWeak)
 }
 
 func TestReplyBufferHidesEarlierBytes(t *testing.T) {
@@ -130,7 +132,7 @@ func TestMux(t *testing.T) {
 // results or an error.
 func FuzzMessage(f *testing.F) {
 	call := echoCall([]byte("hello"))
-	call.Credential = must((&SysCredential{Machine: "host", Groups: []uint32{1}}).Auth())
+	call.Credential = must.Value((&SysCredential{Machine: "host", Groups: []uint32{1}}).Auth())
 	f.Add(callMessage(call, 1), 0)
 	f.Add(answer(f.Context(), echo, nil, callMessage(call, 1)), 5)
 	f.Add(words(1, 1, 1, 0, 2, 2), 0)

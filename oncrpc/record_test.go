@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 )
 
@@ -19,25 +20,25 @@ func readerOf(parts ...[]byte) *bufio.Reader {
 func TestRecordOfFragments(t *testing.T) {
 	r := readerOf(words(2), []byte("he"), words(0, recordmark.Last|3), []byte("llo"), words(recordmark.Last))
 	for _, want := range []string{"hello", ""} {
-		if got := must(readRecord(r, nil, 5)); string(got) != want {
+		if got := must.Value(readRecord(r, nil, 5)); string(got) != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 	_, err := readRecord(r, nil, 5)
-	wantError(t, err, io.EOF)
+	must.Match(t, err, io.EOF)
 }
 
 func TestRecordCutShort(t *testing.T) {
 	stream := words(4, 1, recordmark.Last|4, 2)
 	for n := 1; n < len(stream); n++ {
 		_, err := readRecord(readerOf(stream[:n]), nil, 100)
-		wantError(t, err, io.ErrUnexpectedEOF)
+		must.Match(t, err, io.ErrUnexpectedEOF)
 	}
 }
 
 func TestRecordLimitCoversAllFragments(t *testing.T) {
 	head, err := readRecord(readerOf(words(4, 77, recordmark.Last|8, 1, 0)), nil, 11)
-	wantError(t, err, ErrTooLarge)
+	must.Match(t, err, ErrTooLarge)
 	if xid, direction := Peek(head); xid != 77 || direction != ReplyMessage {
 		t.Errorf("the head is %x", head)
 	}
@@ -45,7 +46,7 @@ func TestRecordLimitCoversAllFragments(t *testing.T) {
 
 func TestAMarkAloneTakesLittleMemory(t *testing.T) {
 	record, err := readRecord(readerOf(words(recordmark.Last|DefaultMaxMessage, 1)), nil, DefaultMaxMessage)
-	if wantError(t, err, io.ErrUnexpectedEOF); cap(record) > 2*recordStep {
+	if must.Match(t, err, io.ErrUnexpectedEOF); cap(record) > 2*recordStep {
 		t.Errorf("4 bytes took %d", cap(record))
 	}
 }
@@ -66,7 +67,7 @@ func FuzzRecord(f *testing.F) {
 			if total += recordmark.Len + len(record); len(record) > int(limit) || total > len(stream) {
 				t.Fatalf("a record of %d bytes", len(record))
 			}
-			if again := must(readRecord(readerOf(recordmark.Append(nil, len(record)), record), nil, int(limit))); !bytes.Equal(again, record) {
+			if again := must.Value(readRecord(readerOf(recordmark.Append(nil, len(record)), record), nil, int(limit))); !bytes.Equal(again, record) {
 				t.Fatalf("%x came back as %x", record, again)
 			}
 		}

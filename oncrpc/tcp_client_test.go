@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 func TestTCPCarriesEverySize(t *testing.T) {
@@ -30,7 +32,7 @@ func TestTCPCarriesEverySize(t *testing.T) {
 func TestPipelineReturnsEachCallOnce(t *testing.T) {
 	p := dial(t, serve(t, &TCPServer{Handler: echo, MaxCalls: 3}), &TCPConfig{MaxMessage: 100}).Pipeline()
 	ragged := echoCall(nil)
-	must(ragged.Args.Write([]byte{1}))
+	must.Value(ragged.Args.Write([]byte{1}))
 	want := map[*Call]error{ragged: ErrBadXDR, echoCall(make([]byte, 100)): ErrTooLarge}
 	for i := range 500 {
 		want[echoCall(words(uint32(i)))] = nil
@@ -46,7 +48,7 @@ func TestPipelineReturnsEachCallOnce(t *testing.T) {
 		}
 		delete(want, call)
 	}
-	if n := must(p.Wait(t.Context(), make([]*Call, 1))); n != 0 {
+	if n := must.Value(p.Wait(t.Context(), make([]*Call, 1))); n != 0 {
 		t.Error("an idle pipeline returned a call")
 	}
 }
@@ -64,18 +66,18 @@ func TestCancellingSparesTheNeighboursAndTheBuffer(t *testing.T) {
 		}
 		cancel()
 	}()
-	wantError(t, client.Call(ctx, timedOut), context.Canceled, ErrOutcomeUnknown)
+	must.Match(t, client.Call(ctx, timedOut), context.Canceled, ErrOutcomeUnknown)
 	_, err := cancelled.Wait(ctx, make([]*Call, 1))
-	wantError(t, err, context.Canceled)
+	must.Match(t, err, context.Canceled)
 	cancelled.Cancel(os.ErrClosed)
-	wantError(t, finishAll(t, cancelled, 1)[0].Err, os.ErrClosed, ErrOutcomeUnknown)
+	must.Match(t, finishAll(t, cancelled, 1)[0].Err, os.ErrClosed, ErrOutcomeUnknown)
 	if err := client.Call(ctx, echoCall(nil)); errors.Is(err, ErrOutcomeUnknown) || err == nil {
 		t.Errorf("a call that was never sent gives %v", err)
 	}
 
 	close(g.open)
-	wantError(t, finishAll(t, neighbour, 1)[0].Err, nil)
-	wantError(t, client.Call(t.Context(), echoCall(nil)), nil)
+	must.Match(t, finishAll(t, neighbour, 1)[0].Err, nil)
+	must.Match(t, client.Call(t.Context(), echoCall(nil)), nil)
 	if timedOut.Results.Bulk(); !bytes.Equal(timedOut.Buffers[0], make([]byte, 4)) {
 		t.Error("a late reply reached the buffer of a cancelled call")
 	}
@@ -87,13 +89,13 @@ func TestOnlyIdempotentCallsAreSentAgain(t *testing.T) {
 	safe, unsafe := echoCall([]byte("safe")), echoCall([]byte("unsafe"))
 	safe.Idempotent = true
 	p.Start(safe, unsafe)
-	first := newRawPeer(t, must(listener.Accept()))
+	first := newRawPeer(t, must.Value(listener.Accept()))
 	sent := first.receive()
 	first.receive()
 	_ = first.Close()
-	wantError(t, finishAll(t, p, 1)[0].Err, ErrOutcomeUnknown)
+	must.Match(t, finishAll(t, p, 1)[0].Err, ErrOutcomeUnknown)
 
-	second := newRawPeer(t, must(listener.Accept()))
+	second := newRawPeer(t, must.Value(listener.Accept()))
 	if again := second.receive(); !bytes.Equal(again, sent) {
 		t.Fatalf("sent %x, and then %x", sent, again)
 	}
@@ -135,7 +137,7 @@ func TestGivingUpOnAServerAndFindingItAgain(t *testing.T) {
 	}
 
 	server := &TCPServer{Handler: echo}
-	again := must(new(net.ListenConfig).Listen(t.Context(), "tcp", listener.Addr().String()))
+	again := must.Value(new(net.ListenConfig).Listen(t.Context(), "tcp", listener.Addr().String()))
 	dropper.Go(func() { _ = server.Serve(again) })
 	defer dropper.Wait()
 	defer func() { _ = server.Close() }()
@@ -151,7 +153,7 @@ func TestAnOversizedReplyFailsItsCall(t *testing.T) {
 		reply.Bulk(reply.Buffer(200))
 		return nil
 	})}), &TCPConfig{MaxMessage: 100})
-	wantError(t, client.Call(t.Context(), &Call{Idempotent: true}), ErrTooLarge, ErrOutcomeUnknown)
+	must.Match(t, client.Call(t.Context(), &Call{Idempotent: true}), ErrTooLarge, ErrOutcomeUnknown)
 }
 
 func TestCloseEndsCalls(t *testing.T) {
@@ -160,9 +162,9 @@ func TestCloseEndsCalls(t *testing.T) {
 	p := client.Pipeline()
 	p.Start(heldCall())
 	<-g.entered
-	wantError(t, client.Close(), nil)
-	wantError(t, finishAll(t, p, 1)[0].Err, ErrClosed, ErrOutcomeUnknown)
-	wantError(t, client.Call(t.Context(), echoCall(nil)), ErrClosed)
+	must.Match(t, client.Close(), nil)
+	must.Match(t, finishAll(t, p, 1)[0].Err, ErrClosed, ErrOutcomeUnknown)
+	must.Match(t, client.Call(t.Context(), echoCall(nil)), ErrClosed)
 }
 
 func TestReservedPort(t *testing.T) {
@@ -172,17 +174,17 @@ func TestReservedPort(t *testing.T) {
 	})})
 	client, err := DialTCP(t.Context(), address, &TCPConfig{ReservedPort: true})
 	if err != nil && os.Geteuid() != 0 {
-		wantError(t, err, syscall.EACCES)
+		must.Match(t, err, syscall.EACCES)
 		return
 	}
-	wantError(t, err, nil)
+	must.Match(t, err, nil)
 	defer func() { _ = client.Close() }()
 	var call Call
-	wantError(t, client.Call(t.Context(), &call), nil)
+	must.Match(t, client.Call(t.Context(), &call), nil)
 	if port := call.Results.Uint32(); port < firstReserved || port > lastReserved {
 		t.Errorf("the source port is %d", port)
 	}
 	for range lastReserved - firstReserved + 10 { // a closed connection frees its port at once
-		wantError(t, must(DialTCP(t.Context(), address, &TCPConfig{ReservedPort: true})).Close(), nil)
+		must.Match(t, must.Value(DialTCP(t.Context(), address, &TCPConfig{ReservedPort: true})).Close(), nil)
 	}
 }

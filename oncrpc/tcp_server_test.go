@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 )
 
@@ -27,9 +28,9 @@ func TestSlowAndFailingHandlersHarmNoOther(t *testing.T) {
 	client.Pipeline().Start(heldCall())
 	<-g.entered
 	for procedure := uint32(3); procedure <= 5; procedure++ {
-		wantError(t, client.Call(t.Context(), &Call{Procedure: procedure}), ErrSystem)
+		must.Match(t, client.Call(t.Context(), &Call{Procedure: procedure}), ErrSystem)
 	}
-	wantError(t, client.Call(t.Context(), echoCall(nil)), nil)
+	must.Match(t, client.Call(t.Context(), echoCall(nil)), nil)
 }
 
 // The replies to the callbacks queue behind calls for which there is no room yet.
@@ -65,14 +66,14 @@ func TestShutdownWaitsForCalls(t *testing.T) {
 	<-g.entered
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	wantError(t, server.Shutdown(ended), context.Canceled)
+	must.Match(t, server.Shutdown(ended), context.Canceled)
 	idle.wantClosed(t)
 	_ = idle.Close()
 
 	close(g.open)
-	wantError(t, server.Shutdown(t.Context()), nil)
-	wantError(t, finishAll(t, p, 1)[0].Err, nil)
-	wantError(t, server.Serve(listen(t)), ErrServerClosed)
+	must.Match(t, server.Shutdown(t.Context()), nil)
+	must.Match(t, finishAll(t, p, 1)[0].Err, nil)
+	must.Match(t, server.Serve(listen(t)), ErrServerClosed)
 }
 
 func TestCloseEndsHandlers(t *testing.T) {
@@ -81,9 +82,9 @@ func TestCloseEndsHandlers(t *testing.T) {
 	p := dial(t, serve(t, server), nil).Pipeline()
 	p.Start(heldCall())
 	<-g.entered
-	wantError(t, server.Close(), nil)
-	wantError(t, finishAll(t, p, 1)[0].Err, ErrOutcomeUnknown)
-	wantError(t, server.Shutdown(t.Context()), nil)
+	must.Match(t, server.Close(), nil)
+	must.Match(t, finishAll(t, p, 1)[0].Err, ErrOutcomeUnknown)
+	must.Match(t, server.Shutdown(t.Context()), nil)
 }
 
 func TestBadPeersAreDroppedAndOthersServed(t *testing.T) {
@@ -96,7 +97,7 @@ func TestBadPeersAreDroppedAndOthersServed(t *testing.T) {
 		server    *TCPServer
 		misbehave func(rawPeer)
 	}{
-		"oversized call": {&TCPServer{}, func(p rawPeer) { must(p.Write(words(recordmark.Last|(DefaultMaxMessage+1), 1, 0))) }},
+		"oversized call": {&TCPServer{}, func(p rawPeer) { must.Value(p.Write(words(recordmark.Last|(DefaultMaxMessage+1), 1, 0))) }},
 		"not RPC":        {&TCPServer{}, func(p rawPeer) { p.send([]byte("what is this")) }},
 		"silent":         {&TCPServer{StallTimeout: short}, func(rawPeer) {}},
 		"half a call":    {&TCPServer{StallTimeout: short}, func(p rawPeer) { _, _ = p.Write(words(recordmark.Last|40, 1)) }},
@@ -108,7 +109,7 @@ func TestBadPeersAreDroppedAndOthersServed(t *testing.T) {
 			peer := dialRaw(t, address)
 			test.misbehave(peer)
 			peer.wantClosed(t)
-			wantError(t, dial(t, address, nil).Call(t.Context(), &Call{Idempotent: true}), ErrGarbageArgs)
+			must.Match(t, dial(t, address, nil).Call(t.Context(), &Call{Idempotent: true}), ErrGarbageArgs)
 		})
 	}
 	t.Run("one connection too many", func(t *testing.T) {
@@ -127,5 +128,5 @@ func TestALongCallIsNotIdleness(t *testing.T) {
 	<-g.entered
 	time.Sleep(30 * time.Millisecond)
 	close(g.open)
-	wantError(t, finishAll(t, p, 1)[0].Err, nil)
+	must.Match(t, finishAll(t, p, 1)[0].Err, nil)
 }

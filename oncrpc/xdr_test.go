@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // The file of RFC 4506, section 7.
@@ -81,7 +83,7 @@ func TestDecoderRefusesImpossibleValues(t *testing.T) {
 			var d Decoder
 			d.Reset(words(0xffffffff, 1))
 			read(&d)
-			wantError(t, d.Err(), ErrBadXDR)
+			must.Match(t, d.Err(), ErrBadXDR)
 			if d.Uint32() != 0 {
 				t.Error("a decoder that has failed reads on")
 			}
@@ -94,9 +96,9 @@ func TestOtherLibrariesCanWriteAndRead(t *testing.T) {
 		e Encoder
 		d Decoder
 	)
-	must(e.Write(words(1, 2)))
+	must.Value(e.Write(words(1, 2)))
 	d.Reset(e.Bytes())
-	if got := must(io.ReadAll(&d)); !bytes.Equal(got, words(1, 2)) {
+	if got := must.Value(io.ReadAll(&d)); !bytes.Equal(got, words(1, 2)) {
 		t.Errorf("read %x", got)
 	}
 }

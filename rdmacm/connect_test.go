@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -31,7 +32,7 @@ func TestPathFollowsTheRoute(t *testing.T) {
 				t.Error("the device was opened twice")
 			}
 			gid, err := client.Device().GIDFor(ip)
-			check(t, err)
+			must.OK(t, err)
 			if gid.Type != uverbs.GIDInfiniBand && gid.Addr != ip {
 				t.Errorf("the GID for %v is %v", ip, gid.Addr)
 			}
@@ -57,17 +58,17 @@ func TestPrivateData(t *testing.T) {
 			t.Errorf("the server got %q, and the client %q", server.Peer().PrivateData, client.Peer().PrivateData)
 		}
 
-		ctx := bounded(t)
-		wantError(t, newSide(t, Params{PrivateData: make([]byte, MaxDialData+1)}).dial(ctx, l.Addr().String(), nil)(), nil, "at most 56")
+		ctx := must.Context(t)
+		must.Explain(t, newSide(t, Params{PrivateData: make([]byte, MaxDialData+1)}).dial(ctx, l.Addr().String(), nil)(), nil, "at most 56")
 
 		dialled, refuser := newSide(t, Params{}).dial(ctx, l.Addr().String(), nil), newSide(t, Params{})
-		check(t, refuser.take(ctx, l))
-		wantError(t, refuser.Accept(ctx, Params{PrivateData: make([]byte, MaxAcceptData+1)}), nil, "at most 196")
-		wantError(t, refuser.Reject(make([]byte, MaxRejectData+1)), nil, "at most 148")
+		must.OK(t, refuser.take(ctx, l))
+		must.Explain(t, refuser.Accept(ctx, Params{PrivateData: make([]byte, MaxAcceptData+1)}), nil, "at most 196")
+		must.Explain(t, refuser.Reject(make([]byte, MaxRejectData+1)), nil, "at most 148")
 		why := bytes.Repeat([]byte("r"), MaxRejectData)
-		check(t, refuser.Reject(why))
+		must.OK(t, refuser.Reject(why))
 		err := dialled()
-		wantError(t, err, ErrRefused, "the peer's program")
+		must.Explain(t, err, ErrRefused, "the peer's program")
 		if refusal, _ := errors.AsType[*RejectError](err); !bytes.Equal(refusal.PrivateData, why) {
 			t.Errorf("the refusal carries %q", refusal.PrivateData)
 		}
@@ -122,7 +123,7 @@ func wantNineReads(t *testing.T, reader, owner *side) {
 		reads = append(reads, uverbs.SendWR{Op: uverbs.OpRead, SGEs: reader.message(i), RemoteAddr: owner.message(i)[0].Addr, RKey: owner.mr.RKey()})
 	}
 	_, err := reader.qp.PostSend(reads)
-	check(t, err)
+	must.OK(t, err)
 	for range reads {
 		reader.succeeds(t)
 	}
@@ -169,7 +170,7 @@ func TestDisconnectReachesBothSides(t *testing.T) {
 				leaver, other = other, leaver
 			}
 			again := background(leaver.Disconnect)
-			check(t, errors.Join(leaver.Disconnect(), again()))
+			must.OK(t, errors.Join(leaver.Disconnect(), again()))
 			wantEnd(t, leaver.Conn, ErrDisconnected, "by this side")
 			wantEnd(t, other.Conn, ErrDisconnected, "by the peer", other.RemoteAddr().String(), d.Name)
 			for _, s := range []*side{leaver, other} {
@@ -183,41 +184,41 @@ func TestDisconnectReachesBothSides(t *testing.T) {
 
 func TestClosingTheListener(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
-		ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
+		ctx, l := must.Context(t), listenOn(t, anyPort(d.Addr), nil)
 		client, server := connectTo(t, l)
 		dialled := newSide(t, Params{}).dial(ctx, l.Addr().String(), nil)
 		request := <-l.requests
 		l.requests <- request
-		check(t, l.Close())
-		wantError(t, dialled(), ErrRefused)
+		must.OK(t, l.Close())
+		must.Explain(t, dialled(), ErrRefused)
 		_, err := l.Accept(ctx)
-		wantError(t, err, uverbs.ErrClosed)
+		must.Explain(t, err, uverbs.ErrClosed)
 		wantDelivery(t, client, server)
 
 		successor := listenOn(t, l.Addr().String(), nil)
 		waiting := background(func() error { _, err := successor.Accept(ctx); return err })
-		check(t, successor.Close())
-		wantError(t, waiting(), uverbs.ErrClosed)
+		must.OK(t, successor.Close())
+		must.Explain(t, waiting(), uverbs.ErrClosed)
 	})
 }
 
 func TestCancelledDialIsWithdrawn(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		l, server := listenOn(t, anyPort(d.Addr), nil), newSide(t, Params{})
-		ctx, cancel := context.WithCancel(bounded(t))
+		ctx, cancel := context.WithCancel(must.Context(t))
 		defer cancel()
 		dialled := newSide(t, Params{}).dial(ctx, l.Addr().String(), nil)
-		check(t, server.take(ctx, l))
+		must.OK(t, server.take(ctx, l))
 		cancel()
-		wantError(t, dialled(), context.Canceled)
-		wantError(t, server.Accept(bounded(t), Params{}), ErrDisconnected, "gave up")
+		must.Explain(t, dialled(), context.Canceled)
+		must.Explain(t, server.Accept(must.Context(t), Params{}), ErrDisconnected, "gave up")
 		wantEnd(t, server.Conn, nil)
 	})
 }
 
 func TestManyConnectionsAtOnce(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
-		ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
+		ctx, l := must.Context(t), listenOn(t, anyPort(d.Addr), nil)
 		var waits []func() error
 		for range 32 {
 			client, server := newSide(t, Params{}), newSide(t, Params{})
@@ -227,7 +228,7 @@ func TestManyConnectionsAtOnce(t *testing.T) {
 		for _, wait := range waits {
 			err = errors.Join(err, wait())
 		}
-		check(t, err)
+		must.OK(t, err)
 	})
 }
 
@@ -236,6 +237,6 @@ func BenchmarkConnect(b *testing.B) {
 	for b.Loop() {
 		var client, server side
 		join(b, &client, &server, l, l.Addr().String(), nil)
-		check(b, errors.Join(client.close(), server.close()))
+		must.OK(b, errors.Join(client.close(), server.close()))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/emulator/card"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/dnstest"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -42,10 +43,10 @@ func TestAnAddressThatRefusesIsPassedOver(t *testing.T) {
 		if !d.Addr6.IsValid() {
 			t.Skip("the device has one address")
 		}
-		ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
+		ctx, l := must.Context(t), listenOn(t, anyPort(d.Addr), nil)
 		client, server, setups := newSide(t, Params{}), newSide(t, Params{}), 0
 		served := background(func() error { return server.serve(ctx, l) })
-		check(t, errors.Join(client.dialEach(ctx, l.Addr().Port(), &setups, d.Addr6, d.Addr), served()))
+		must.OK(t, errors.Join(client.dialEach(ctx, l.Addr().Port(), &setups, d.Addr6, d.Addr), served()))
 		if setups != 1 || client.RemoteAddr() != l.Addr() || client.Context().Err() != nil {
 			t.Errorf("setup ran %d times, and the connection to %v has %v", setups, client.RemoteAddr(), client.Context().Err())
 		}
@@ -62,11 +63,11 @@ func TestEachKindOfDeadAddressIsPassedOver(t *testing.T) {
 	defer cancel()
 	ips := append([]netip.Addr{plain, absent, silent, d.Addr}, make([]netip.Addr, 20)...)
 	served := background(func() error { return server.serve(ctx, l) })
-	check(t, errors.Join(client.dialEach(ctx, l.Addr().Port(), new(int), ips...), served()))
+	must.OK(t, errors.Join(client.dialEach(ctx, l.Addr().Port(), new(int), ips...), served()))
 	wantDelivery(t, client, server)
 
-	wantError(t, newSide(t, Params{}).dialEach(ctx, 7, new(int), absent, plain), ErrUnreachable, "next hop")
-	wantError(t, newSide(t, Params{}).dialEach(ctx, 7, new(int), plain, d.Addr, absent), ErrRefused, "nothing listens")
+	must.Explain(t, newSide(t, Params{}).dialEach(ctx, 7, new(int), absent, plain), ErrUnreachable, "next hop")
+	must.Explain(t, newSide(t, Params{}).dialEach(ctx, 7, new(int), plain, d.Addr, absent), ErrRefused, "nothing listens")
 }
 
 func TestAnotherDeviceIsTriedOnlyWithUndo(t *testing.T) {
@@ -74,7 +75,7 @@ func TestAnotherDeviceIsTriedOnlyWithUndo(t *testing.T) {
 	dnstest.Resolve(t, func() []netip.Addr { return []netip.Addr{d.Addr, d.Addr.Next()} })
 	l := listenOn(t, anyPort(d.Addr.Next()), nil)
 	address := fmt.Sprintf("rails.test.:%d", l.Addr().Port())
-	wantError(t, newSide(t, Params{}).dial(bounded(t), address, nil)(), ErrRefused)
+	must.Explain(t, newSide(t, Params{}).dial(must.Context(t), address, nil)(), ErrRefused)
 
 	client, server := newSide(t, Params{}), newSide(t, Params{})
 	client.params.Undo = func() {
@@ -93,10 +94,10 @@ func TestABusyPortIsNamedAlsoBesideAWildcard(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		for _, hosts := range [][2]string{{"", d.Addr.String()}, {d.Addr.String(), ""}, {"", ""}, {"0.0.0.0", "127.0.0.1"}} {
 			first := listenOn(t, hosts[0]+":0", nil)
-			_, err := Listen(bounded(t), fmt.Sprintf("%s:%d", hosts[1], first.Addr().Port()), nil)
-			wantError(t, err, syscall.EADDRINUSE, "stop the program")
-			_, err = Listen(bounded(t), fmt.Sprintf("203.0.113.9:%d", first.Addr().Port()), nil)
-			wantError(t, err, syscall.EADDRNOTAVAIL, "not an address of this host")
+			_, err := Listen(must.Context(t), fmt.Sprintf("%s:%d", hosts[1], first.Addr().Port()), nil)
+			must.Explain(t, err, syscall.EADDRINUSE, "stop the program")
+			_, err = Listen(must.Context(t), fmt.Sprintf("203.0.113.9:%d", first.Addr().Port()), nil)
+			must.Explain(t, err, syscall.EADDRNOTAVAIL, "not an address of this host")
 		}
 	})
 }
@@ -108,7 +109,7 @@ func TestASenderOutlastsAPauseOfASecond(t *testing.T) {
 		client.post(t, uverbs.SendWR{Op: uverbs.OpSend, SGEs: client.message(1)})
 		time.Sleep(time.Second)
 		_, err := server.qp.PostRecv([]uverbs.RecvWR{{SGEs: server.message(0)}})
-		check(t, err)
+		must.OK(t, err)
 		client.succeeds(t)
 		server.succeeds(t)
 	})
@@ -117,10 +118,10 @@ func TestASenderOutlastsAPauseOfASecond(t *testing.T) {
 func TestConnectionsUseTheProgramsOwnDevice(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		device, err := uverbs.Open(d.Name)
-		check(t, err)
-		t.Cleanup(func() { check(t, device.Close()) })
+		must.OK(t, err)
+		t.Cleanup(func() { must.OK(t, device.Close()) })
 		pd, err := device.AllocPD()
-		check(t, err)
+		must.OK(t, err)
 		config := &Config{Device: device}
 		for range 2 {
 			l, client, server := listenOn(t, anyPort(d.Addr), config), newSide(t, Params{}), newSide(t, Params{})
@@ -129,19 +130,19 @@ func TestConnectionsUseTheProgramsOwnDevice(t *testing.T) {
 				t.Error("a connection has opened the device again")
 			}
 			wantDelivery(t, client, server)
-			check(t, errors.Join(client.close(), server.close(), l.Close()))
+			must.OK(t, errors.Join(client.close(), server.close(), l.Close()))
 		}
 		_, err = pd.Register(make([]byte, 1), 0)
-		check(t, err)
+		must.OK(t, err)
 	})
 }
 
 func TestAChosenDeviceIsTheOnlyOne(t *testing.T) {
 	_, first := simtest.Use(t, &sim.Config{Devices: []sim.DeviceConfig{{}, {}}})
 	second, err := uverbs.Open("mlx5_1")
-	check(t, err)
-	t.Cleanup(func() { check(t, second.Close()) })
-	ctx, config := bounded(t), &Config{Device: second}
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, second.Close()) })
+	ctx, config := must.Context(t), &Config{Device: second}
 
 	// The route to this address leads over the first device.
 	l, client, server := listenOn(t, anyPort(first.Addr), nil), newSide(t, Params{}), newSide(t, Params{})
@@ -149,15 +150,15 @@ func TestAChosenDeviceIsTheOnlyOne(t *testing.T) {
 	if wantDelivery(t, client, server); client.Device() != second {
 		t.Errorf("the path is %+v", client.Path())
 	}
-	wantError(t, newSide(t, Params{}).dial(ctx, l.Addr().String(), &Config{Device: second, Source: first.Addr})(), nil, "mlx5_0", "Config.Device is mlx5_1")
+	must.Explain(t, newSide(t, Params{}).dial(ctx, l.Addr().String(), &Config{Device: second, Source: first.Addr})(), nil, "mlx5_0", "Config.Device is mlx5_1")
 	_, err = Listen(ctx, anyPort(first.Addr), config)
-	wantError(t, err, nil, "not an address of mlx5_1")
+	must.Explain(t, err, nil, "not an address of mlx5_1")
 
 	l = listenOn(t, ":0", config)
 	dialled := newSide(t, Params{}).dial(ctx, netip.AddrPortFrom(first.Addr, l.Addr().Port()).String(), nil)
 	_, err = l.Accept(ctx)
-	wantError(t, err, ErrRequestFailed, "mlx5_0")
-	wantError(t, dialled(), ErrRefused)
+	must.Explain(t, err, ErrRequestFailed, "mlx5_0")
+	must.Explain(t, dialled(), ErrRefused)
 }
 
 func TestBothEndsAgreeOnECE(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -31,25 +32,25 @@ func TestBadInput(t *testing.T) {
 		{"192.0.2.1:7", Config{AckTimeout: -1}, "AckTimeout"},
 		{"192.0.2.1:7", Config{Source: netip.IPv6Loopback()}, "IP version"},
 	} {
-		wantError(t, newSide(t, Params{}).dial(bounded(t), test.address, &test.config)(), nil, test.want)
+		must.Explain(t, newSide(t, Params{}).dial(must.Context(t), test.address, &test.config)(), nil, test.want)
 	}
 }
 
 func TestErrorsNameCauseAndCure(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
-		ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
+		ctx, l := must.Context(t), listenOn(t, anyPort(d.Addr), nil)
 		_, err := Listen(ctx, l.Addr().String(), nil)
-		wantError(t, err, syscall.EADDRINUSE, "choose another")
+		must.Explain(t, err, syscall.EADDRINUSE, "choose another")
 		_, err = Listen(ctx, "[2001:db8:ffff::1]:0", nil)
-		wantError(t, err, syscall.EADDRNOTAVAIL, "not an address of this host")
+		must.Explain(t, err, syscall.EADDRNOTAVAIL, "not an address of this host")
 
 		// Nobody takes this request from the listener.
 		err = newSide(t, Params{}).dial(context.Background(), l.Addr().String(), &Config{Timeout: 200 * time.Millisecond})()
-		wantError(t, err, ErrUnreachable, "did not answer", "4791")
-		wantError(t, err, context.DeadlineExceeded)
+		must.Explain(t, err, ErrUnreachable, "did not answer", "4791")
+		must.Explain(t, err, context.DeadlineExceeded)
 
-		check(t, l.Close())
-		wantError(t, newSide(t, Params{}).dial(ctx, l.Addr().String(), nil)(), ErrRefused, "nothing listens", d.Name)
+		must.OK(t, l.Close())
+		must.Explain(t, newSide(t, Params{}).dial(ctx, l.Addr().String(), nil)(), ErrRefused, "nothing listens", d.Name)
 	})
 }
 
@@ -60,7 +61,7 @@ func TestRoCEHasNoLoopback(t *testing.T) {
 			if onInfiniBand(t, d) {
 				join(t, newSide(t, Params{}), newSide(t, Params{}), l, l.Addr().String(), nil)
 			} else {
-				wantError(t, newSide(t, Params{}).dial(bounded(t), l.Addr().String(), nil)(), uverbs.ErrNoDevice, "loopback")
+				must.Explain(t, newSide(t, Params{}).dial(must.Context(t), l.Addr().String(), nil)(), uverbs.ErrNoDevice, "loopback")
 			}
 		}
 	})
@@ -68,29 +69,29 @@ func TestRoCEHasNoLoopback(t *testing.T) {
 
 func onInfiniBand(t *testing.T, d *rdmatest.Device) bool {
 	device, err := uverbs.Open(d.Name)
-	check(t, err)
+	must.OK(t, err)
 	defer device.Close()
 	port, err := device.Port(1)
-	check(t, err)
+	must.OK(t, err)
 	return port.LinkLayer == uverbs.InfiniBand
 }
 
 func TestLocalFailureIsNoRefusal(t *testing.T) {
 	rdmatest.Unprivileged(t, 64<<10, func(t *testing.T, d *rdmatest.Device) {
 		s := newSide(t, Params{})
-		_, err := Dial(bounded(t), listenOn(t, anyPort(d.Addr), nil).Addr().String(), nil, func(c *Conn) (Params, error) {
+		_, err := Dial(must.Context(t), listenOn(t, anyPort(d.Addr), nil).Addr().String(), nil, func(c *Conn) (Params, error) {
 			params, err := s.setup(c)
 			if err == nil {
 				_, err = s.pd.Register(make([]byte, 1<<20), uverbs.LocalWrite)
 			}
 			return params, err
 		})
-		wantError(t, err, uverbs.ErrLockedMemory, "64 KiB")
+		must.Explain(t, err, uverbs.ErrLockedMemory, "64 KiB")
 		if errors.Is(err, ErrRefused) {
 			t.Errorf("%v blames the peer", err)
 		}
-		_, err = Listen(bounded(t), netip.AddrPortFrom(d.Addr, 700).String(), nil)
-		wantError(t, err, syscall.EACCES, "CAP_NET_BIND_SERVICE")
+		_, err = Listen(must.Context(t), netip.AddrPortFrom(d.Addr, 700).String(), nil)
+		must.Explain(t, err, syscall.EACCES, "CAP_NET_BIND_SERVICE")
 	})
 }
 
@@ -101,42 +102,42 @@ func TestChannelThatWillNotOpen(t *testing.T) {
 		syscall.ENOENT: "modprobe rdma_ucm", syscall.EACCES: "chmod", syscall.EPERM: "device plugin",
 	} {
 		spy.openError = errno
-		_, err := Listen(bounded(t), anyPort(d.Addr), nil)
-		wantError(t, err, errno, cure, channelPath)
+		_, err := Listen(must.Context(t), anyPort(d.Addr), nil)
+		must.Explain(t, err, errno, cure, channelPath)
 		device, err := uverbs.Open(d.Name)
-		check(t, err)
-		check(t, device.Close())
+		must.OK(t, err)
+		must.OK(t, device.Close())
 	}
 }
 
 func TestChangedCredentialsAreExplained(t *testing.T) {
 	d := rdmatest.Simulated(t)
 	newSpy(t).intercept(func(uint32) (bool, error) { return true, syscall.EACCES })
-	_, err := Listen(bounded(t), anyPort(d.Addr), nil)
-	wantError(t, err, syscall.EACCES, "drop privileges before")
+	_, err := Listen(must.Context(t), anyPort(d.Addr), nil)
+	must.Explain(t, err, syscall.EACCES, "drop privileges before")
 }
 
 func TestMisuse(t *testing.T) {
 	d := rdmatest.Simulated(t)
-	ctx, l := bounded(t), listenOn(t, anyPort(d.Addr), nil)
+	ctx, l := must.Context(t), listenOn(t, anyPort(d.Addr), nil)
 	_, err := Dial(ctx, l.Addr().String(), nil, nil)
-	wantError(t, err, nil, "setup is nil")
+	must.Explain(t, err, nil, "setup is nil")
 	_, err = Dial(ctx, l.Addr().String(), nil, func(c *Conn) (Params, error) {
 		_, err := c.CreateQP(nil, uverbs.QPConfig{})
-		wantError(t, err, nil, "protection domain")
+		must.Explain(t, err, nil, "protection domain")
 		return Params{}, nil
 	})
-	wantError(t, err, errNoQP)
+	must.Explain(t, err, errNoQP)
 
 	client, server := connectTo(t, l)
-	wantError(t, client.Accept(ctx, Params{}), errNotRequest)
-	wantError(t, server.Reject(nil), errNotRequest)
+	must.Explain(t, client.Accept(ctx, Params{}), errNotRequest)
+	must.Explain(t, server.Reject(nil), errNotRequest)
 	_, err = client.CreateQP(client.pd, uverbs.QPConfig{})
-	wantError(t, err, nil, "already")
+	must.Explain(t, err, nil, "already")
 	wantDelivery(t, client, server)
 
-	check(t, errors.Join(server.Close(), server.Close(), server.Disconnect()))
-	wantError(t, server.Accept(ctx, Params{}), uverbs.ErrClosed)
+	must.OK(t, errors.Join(server.Close(), server.Close(), server.Disconnect()))
+	must.Explain(t, server.Accept(ctx, Params{}), uverbs.ErrClosed)
 	wantEnd(t, client.Conn, ErrDisconnected)
 }
 
@@ -156,15 +157,15 @@ func TestEachCommandFailsInTurn(t *testing.T) {
 		})
 		err := connectOnce(t, d.Addr)
 		if struck = left < 0; struck {
-			wantError(t, err, syscall.ENOMEM)
+			must.Explain(t, err, syscall.ENOMEM)
 		} else {
-			check(t, err)
+			must.OK(t, err)
 		}
 	}
 }
 
 func connectOnce(t *testing.T, ip netip.Addr) error {
-	ctx, cancel := context.WithCancel(bounded(t))
+	ctx, cancel := context.WithCancel(must.Context(t))
 	defer cancel()
 	l, err := Listen(ctx, anyPort(ip), nil)
 	if err != nil {
@@ -182,6 +183,6 @@ func connectOnce(t *testing.T, ip netip.Addr) error {
 		cancel()
 	}
 	err = errors.Join(err, served())
-	check(t, errors.Join(client.close(), server.close(), l.Close()))
+	must.OK(t, errors.Join(client.close(), server.close(), l.Close()))
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -48,7 +49,7 @@ func (s *scene) dial() func() error { return s.client.dial(s.ctx, s.l.Addr().Str
 
 func (s *scene) request() *Conn {
 	s.pending = append(s.pending, s.dial())
-	check(s.t, s.server.take(s.ctx, s.l))
+	must.OK(s.t, s.server.take(s.ctx, s.l))
 	return s.server.Conn
 }
 
@@ -70,8 +71,8 @@ var scenes = map[string]func(*scene) *Conn{
 	},
 	"connected client": (*scene).connect,
 	"connected server": func(s *scene) *Conn { s.connect(); return s.server.Conn },
-	"disconnected":     func(s *scene) *Conn { c := s.connect(); check(s.t, c.Disconnect()); return c },
-	"closed":           func(s *scene) *Conn { c := s.connect(); check(s.t, c.Close()); return c },
+	"disconnected":     func(s *scene) *Conn { c := s.connect(); must.OK(s.t, c.Disconnect()); return c },
+	"closed":           func(s *scene) *Conn { c := s.connect(); must.OK(s.t, c.Close()); return c },
 }
 
 var fatalEvents = map[eventKind]error{
@@ -89,7 +90,7 @@ func TestEveryEventInEveryState(t *testing.T) {
 
 func testEvent(t *testing.T, stage func(*scene) *Conn, kind eventKind) {
 	d := rdmatest.Simulated(t)
-	ctx, cancel := context.WithCancel(bounded(t))
+	ctx, cancel := context.WithCancel(must.Context(t))
 	defer cancel()
 	s := &scene{t: t, ctx: ctx, spy: newSpy(t), client: newSide(t, Params{}), server: newSide(t, Params{})}
 	s.l = listenOn(t, anyPort(d.Addr), nil)
@@ -104,7 +105,7 @@ func testEvent(t *testing.T, stage func(*scene) *Conn, kind eventKind) {
 	}
 	switch cause := context.Cause(c.Context()); {
 	case earlier != nil:
-		wantError(t, cause, earlier)
+		must.Explain(t, cause, earlier)
 	case fatalEvents[kind] != nil:
 		wantEnd(t, c, fatalEvents[kind]) // a dial ends it once it has no other address
 	case kind != awaited && cause != nil:
@@ -117,7 +118,7 @@ func testEvent(t *testing.T, stage func(*scene) *Conn, kind eventKind) {
 			t.Error("a call succeeded without its answer")
 		}
 	}
-	check(t, errors.Join(c.Disconnect(), c.Close(), c.Close()))
+	must.OK(t, errors.Join(c.Disconnect(), c.Close(), c.Close()))
 	destroys, disconnects := s.spy.count(abi.RDMA_USER_CM_CMD_DESTROY_ID, id), s.spy.count(abi.RDMA_USER_CM_CMD_DISCONNECT, id)
 	if destroys != 1 || disconnects > 1 || before >= answered && disconnects == 0 {
 		t.Errorf("the identifier was disconnected %d times, and destroyed %d times", disconnects, destroys)
@@ -133,14 +134,14 @@ func TestLateEventMissesTheNextConnection(t *testing.T) {
 		l := listenOn(t, anyPort(d.Addr), nil)
 		client, server := connectTo(t, l)
 		late := []*event{{kind: disconnected, uid: client.uid}, {kind: disconnected, uid: server.uid}}
-		check(t, errors.Join(client.close(), server.close()))
+		must.OK(t, errors.Join(client.close(), server.close()))
 		client, server = connectTo(t, l)
 		for _, e := range late {
 			for _, e.id = range []uint32{client.id.number, server.id.number} {
 				l.hub.dispatch(e)
 			}
 		}
-		check(t, errors.Join(client.Context().Err(), server.Context().Err()))
+		must.OK(t, errors.Join(client.Context().Err(), server.Context().Err()))
 		wantDelivery(t, client, server)
 	})
 }
@@ -165,11 +166,11 @@ func TestFullBacklogRefuses(t *testing.T) {
 	for range backlog {
 		l.requests <- nil
 	}
-	err := newSide(t, Params{}).dial(bounded(t), l.Addr().String(), nil)()
+	err := newSide(t, Params{}).dial(must.Context(t), l.Addr().String(), nil)()
 	for range backlog {
 		<-l.requests
 	}
-	wantError(t, err, ErrRefused)
+	must.Explain(t, err, ErrRefused)
 	connectTo(t, l)
 }
 
@@ -177,10 +178,10 @@ func TestLostChannelEndsEverything(t *testing.T) {
 	d := rdmatest.Simulated(t)
 	l := listenOn(t, anyPort(d.Addr), nil)
 	client, server := connectTo(t, l)
-	check(t, l.hub.channel.file.SetReadDeadline(time.Unix(1, 0)))
+	must.OK(t, l.hub.channel.file.SetReadDeadline(time.Unix(1, 0)))
 	wantEnd(t, client.Conn, os.ErrDeadlineExceeded, "reading connection events")
 	wantEnd(t, server.Conn, os.ErrDeadlineExceeded)
-	_, err := l.Accept(bounded(t))
-	wantError(t, err, os.ErrDeadlineExceeded)
+	_, err := l.Accept(must.Context(t))
+	must.Explain(t, err, os.ErrDeadlineExceeded)
 	connectTo(t, listenOn(t, anyPort(d.Addr), nil))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -24,13 +25,13 @@ func TestDeletingTheDeviceEndsItsConnections(t *testing.T) {
 			if order == stage.CMFirst {
 				stage.ReloadModules(t, order)
 			}
-			d, ctx := stage.SpareDevice(t), bounded(t)
+			d, ctx := stage.SpareDevice(t), must.Context(t)
 			bystander, itsPeer := connectTo(t, listenOn(t, anyPort(other.Addr), nil))
 			l := listenOn(t, anyPort(d.Addr), nil)
 			client, server := connectTo(t, l)
 			caller, request := newSide(t, Params{}), newSide(t, Params{})
 			dialled := caller.dial(ctx, l.Addr().String(), nil)
-			check(t, request.take(ctx, l))
+			must.OK(t, request.take(ctx, l))
 
 			deleted := background(func() error { return stage.Delete(d) })
 			// The first end to notice tells its peer, which may then see a disconnect.
@@ -38,16 +39,16 @@ func TestDeletingTheDeviceEndsItsConnections(t *testing.T) {
 			for _, s := range []*side{client, server, request} {
 				wantEnd(t, s.Conn, nil)
 				causes = errors.Join(causes, context.Cause(s.Context()))
-				check(t, s.close())
+				must.OK(t, s.close())
 			}
-			wantError(t, causes, uverbs.ErrDeviceRemoved)
-			wantError(t, dialled(), nil)
-			check(t, errors.Join(caller.close(), deleted()))
+			must.Explain(t, causes, uverbs.ErrDeviceRemoved)
+			must.Explain(t, dialled(), nil)
+			must.OK(t, errors.Join(caller.close(), deleted()))
 			_, err := l.Accept(ctx)
-			wantError(t, err, uverbs.ErrDeviceRemoved)
+			must.Explain(t, err, uverbs.ErrDeviceRemoved)
 			wantDelivery(t, bystander, itsPeer)
 
-			check(t, stage.Add(d))
+			must.OK(t, stage.Add(d))
 			client, server = connectTo(t, listenOn(t, anyPort(d.Addr), nil))
 			wantDelivery(t, client, server)
 		})
@@ -60,8 +61,8 @@ func TestIdleListenerLetsTheDeviceGo(t *testing.T) {
 	for range 2 {
 		client, server := newSide(t, Params{}), newSide(t, Params{})
 		join(t, client, server, l, netip.AddrPortFrom(d.Addr, l.Addr().Port()).String(), nil)
-		check(t, errors.Join(client.close(), server.close()))
-		check(t, errors.Join(stage.Delete(d), stage.Add(d)))
+		must.OK(t, errors.Join(client.close(), server.close()))
+		must.OK(t, errors.Join(stage.Delete(d), stage.Add(d)))
 	}
 }
 
@@ -70,15 +71,15 @@ func TestAddressWithoutADevice(t *testing.T) {
 		rdmatest.Guest(t)
 		plain := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Name: "plain0"}}
 		address, err := netlink.ParseAddr("203.0.113.129/25")
-		check(t, errors.Join(err, netlink.LinkAdd(plain)))
-		defer func() { check(t, netlink.LinkDel(plain)) }()
-		check(t, errors.Join(netlink.AddrAdd(plain, address), netlink.LinkSetUp(plain)))
+		must.OK(t, errors.Join(err, netlink.LinkAdd(plain)))
+		defer func() { must.OK(t, netlink.LinkDel(plain)) }()
+		must.OK(t, errors.Join(netlink.AddrAdd(plain, address), netlink.LinkSetUp(plain)))
 
-		ctx := bounded(t)
-		wantError(t, newSide(t, Params{}).dial(ctx, "203.0.113.130:7", nil)(), uverbs.ErrNoDevice, "from 203.0.113.129 on plain0", "rxe add plain0")
-		wantError(t, newSide(t, Params{}).dial(ctx, "[2001:db8:ffff::1]:7", nil)(), ErrUnreachable, "no route")
+		ctx := must.Context(t)
+		must.Explain(t, newSide(t, Params{}).dial(ctx, "203.0.113.130:7", nil)(), uverbs.ErrNoDevice, "from 203.0.113.129 on plain0", "rxe add plain0")
+		must.Explain(t, newSide(t, Params{}).dial(ctx, "[2001:db8:ffff::1]:7", nil)(), ErrUnreachable, "no route")
 		_, err = Listen(ctx, "203.0.113.129:0", nil)
-		wantError(t, err, uverbs.ErrNoDevice, "local address 203.0.113.129")
+		must.Explain(t, err, uverbs.ErrNoDevice, "local address 203.0.113.129")
 	})
 }
 
@@ -97,7 +98,7 @@ func TestLoopbackListenerRefusesOtherPorts(t *testing.T) {
 	near, far := rdmatest.Veth(t)
 	l := listenOn(t, "127.0.0.1:0", nil)
 	address := netip.AddrPortFrom(far.Addr, l.Addr().Port()).String()
-	wantError(t, newSide(t, Params{}).dial(bounded(t), address, &Config{Source: near.Addr})(), ErrRefused)
+	must.Explain(t, newSide(t, Params{}).dial(must.Context(t), address, &Config{Source: near.Addr})(), ErrRefused)
 	join(t, newSide(t, Params{}), newSide(t, Params{}), l, address, &Config{Source: far.Addr})
 }
 
@@ -105,7 +106,7 @@ func TestKernelRefusesChangedCredentials(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
 		rdmatest.Guest(t)
 		l := listenOn(t, anyPort(d.Addr), nil)
-		ctx, client := bounded(t), newSide(t, Params{})
+		ctx, client := must.Context(t), newSide(t, Params{})
 		err := background(func() error {
 			runtime.LockOSThread() // for good, so that the changed thread ends
 			if err := unix.Setfsuid(rdmatest.Nobody); err != nil {
@@ -114,6 +115,6 @@ func TestKernelRefusesChangedCredentials(t *testing.T) {
 			_, err := Dial(ctx, l.Addr().String(), nil, client.setup)
 			return err
 		})()
-		wantError(t, err, unix.EACCES, "drop privileges before")
+		must.Explain(t, err, unix.EACCES, "drop privileges before")
 	})
 }

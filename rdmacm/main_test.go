@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -17,37 +17,11 @@ func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 // patience bounds a wait that only a fault would make long.
 const patience = 30 * time.Second
 
-func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// wantError wants err to match target, if that is set, and to hold each of the phrases.
-func wantError(t testing.TB, err, target error, phrases ...string) {
-	t.Helper()
-	if err == nil || target != nil && !errors.Is(err, target) {
-		t.Fatalf("the error is %v; want %v", err, target)
-	}
-	for _, phrase := range phrases {
-		if !strings.Contains(err.Error(), phrase) {
-			t.Errorf("the error %q lacks %q", err, phrase)
-		}
-	}
-}
-
 func wantEnd(t testing.TB, c *Conn, cause error, phrases ...string) {
 	t.Helper()
 	select {
 	case <-c.Context().Done():
-		wantError(t, context.Cause(c.Context()), cause, phrases...)
+		must.Explain(t, context.Cause(c.Context()), cause, phrases...)
 	case <-time.After(patience):
 		t.Fatalf("the connection did not end with %v", cause)
 	}
@@ -109,34 +83,34 @@ func (s *side) close() (err error) {
 
 func newSide(t testing.TB, params Params) *side {
 	s := &side{params: params}
-	t.Cleanup(func() { check(t, s.close()) })
+	t.Cleanup(func() { must.OK(t, s.close()) })
 	return s
 }
 
 func (s *side) next(t testing.TB) uverbs.Completion {
 	t.Helper()
 	var completion [1]uverbs.Completion
-	_, err := s.cq.Wait(bounded(t), completion[:])
-	check(t, err)
+	_, err := s.cq.Wait(must.Context(t), completion[:])
+	must.OK(t, err)
 	return completion[0]
 }
 
 func (s *side) post(t testing.TB, request uverbs.SendWR) {
 	t.Helper()
 	_, err := s.qp.PostSend([]uverbs.SendWR{request})
-	check(t, err)
+	must.OK(t, err)
 }
 
 func (s *side) succeeds(t testing.TB) {
 	t.Helper()
 	completion := s.next(t)
-	check(t, completion.Err())
+	must.OK(t, completion.Err())
 }
 
 func (s *side) attr(t testing.TB) uverbs.QPAttr {
 	t.Helper()
 	attr, err := s.qp.Query()
-	check(t, err)
+	must.OK(t, err)
 	return attr
 }
 
@@ -144,9 +118,9 @@ func anyPort(ip netip.Addr) string { return netip.AddrPortFrom(ip, 0).String() }
 
 func listenOn(t testing.TB, address string, config *Config) *Listener {
 	t.Helper()
-	l, err := Listen(bounded(t), address, config)
-	check(t, err)
-	t.Cleanup(func() { check(t, l.Close()) })
+	l, err := Listen(must.Context(t), address, config)
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, l.Close()) })
 	return l
 }
 
@@ -182,9 +156,9 @@ func (s *side) serve(ctx context.Context, l *Listener) error {
 
 func join(t testing.TB, client, server *side, l *Listener, address string, config *Config) {
 	t.Helper()
-	ctx := bounded(t)
+	ctx := must.Context(t)
 	dialled := client.dial(ctx, address, config)
-	check(t, errors.Join(server.serve(ctx, l), dialled()))
+	must.OK(t, errors.Join(server.serve(ctx, l), dialled()))
 }
 
 // connectTo returns both ends of a default connection through l.

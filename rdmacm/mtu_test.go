@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -23,10 +24,10 @@ func wantMTU(t *testing.T, client, server *side, mtu int) {
 	}
 	const size = 10_000
 	near, err := client.pd.Register(make([]byte, 2*size), uverbs.LocalWrite)
-	check(t, err)
+	must.OK(t, err)
 	far, err := server.pd.Register(make([]byte, size), uverbs.RemoteRead|uverbs.RemoteWrite)
-	check(t, err)
-	defer func() { check(t, errors.Join(near.Close(), far.Close())) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, errors.Join(near.Close(), far.Close())) }()
 	_, _ = rand.Read(near.Bytes()[:size])
 	for i, op := range []uverbs.Opcode{uverbs.OpWrite, uverbs.OpRead} {
 		client.post(t, uverbs.SendWR{Op: op, SGEs: []uverbs.SGE{near.SGEAt(uint64(i*size), size)}, RemoteAddr: far.Addr(), RKey: far.RKey()})
@@ -38,12 +39,12 @@ func wantMTU(t *testing.T, client, server *side, mtu int) {
 }
 
 func joinUnequal(t *testing.T, jumbo, plain *rdmatest.Device) {
-	ctx, l := bounded(t), listenOn(t, anyPort(plain.Addr), nil)
+	ctx, l := must.Context(t), listenOn(t, anyPort(plain.Addr), nil)
 	client, server := newSide(t, Params{}), newSide(t, Params{})
 	dialled := client.dial(ctx, l.Addr().String(), &Config{Source: jumbo.Addr, TOS: 104})
 	_, err := l.Accept(ctx)
-	wantError(t, err, ErrRequestFailed, "MTU of 4096", "has 1024")
-	check(t, errors.Join(server.serve(ctx, l), dialled()))
+	must.Explain(t, err, ErrRequestFailed, "MTU of 4096", "has 1024")
+	must.OK(t, errors.Join(server.serve(ctx, l), dialled()))
 	wantMTU(t, client, server, 1024)
 	if class := server.attr(t).Path.TrafficClass; class != 104 {
 		t.Errorf("the traffic class has become %d", class)
@@ -74,6 +75,6 @@ func TestADialCanLowerTheMTU(t *testing.T) {
 			join(t, client, server, l, l.Addr().String(), &Config{MTU: 512})
 			wantMTU(t, client, server, 512)
 		}
-		wantError(t, newSide(t, Params{}).dial(bounded(t), "192.0.2.1:7", &Config{MTU: 1500})(), nil, "1500 bytes hold 1024")
+		must.Explain(t, newSide(t, Params{}).dial(must.Context(t), "192.0.2.1:7", &Config{MTU: 1500})(), nil, "1500 bytes hold 1024")
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -23,12 +24,12 @@ func TestInfiniBand(t *testing.T) {
 
 func TestDeviceThatWillNotOpenFailsOnlyItsRequests(t *testing.T) {
 	simtest.Use(t, &sim.Config{Devices: []sim.DeviceConfig{{}, {OpenError: syscall.EPERM}}})
-	ctx, l := bounded(t), listenOn(t, ":0", nil)
+	ctx, l := must.Context(t), listenOn(t, ":0", nil)
 	given, withheld := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
 	dialled := newSide(t, Params{}).dial(ctx, netip.AddrPortFrom(withheld, l.Addr().Port()).String(), &Config{Source: given})
 	_, err := l.Accept(ctx)
-	wantError(t, err, ErrRequestFailed, "mlx5_1", "device plugin")
-	wantError(t, dialled(), ErrRefused)
+	must.Explain(t, err, ErrRequestFailed, "mlx5_1", "device plugin")
+	must.Explain(t, dialled(), ErrRefused)
 	join(t, newSide(t, Params{}), newSide(t, Params{}), l, netip.AddrPortFrom(given, l.Addr().Port()).String(), nil)
 }
 
@@ -44,7 +45,7 @@ func TestEveryWayOfLosingTheDevice(t *testing.T) {
 			lose(kernel, d.Name)
 			wantEnd(t, client.Conn, nil)
 			wantEnd(t, server.Conn, nil)
-			wantError(t, errors.Join(context.Cause(client.Context()), context.Cause(server.Context())), uverbs.ErrDeviceRemoved)
+			must.Explain(t, errors.Join(context.Cause(client.Context()), context.Cause(server.Context())), uverbs.ErrDeviceRemoved)
 		})
 	}
 }

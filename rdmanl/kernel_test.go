@@ -13,19 +13,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func refused(t *testing.T, err, want error, cure string) {
 	t.Helper()
@@ -37,8 +31,8 @@ func refused(t *testing.T, err, want error, cure string) {
 func dial(t *testing.T) *rdmanl.Conn {
 	t.Helper()
 	conn, err := rdmanl.Dial()
-	check(t, err)
-	t.Cleanup(func() { check(t, conn.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, conn.Close()) })
 	return conn
 }
 
@@ -55,7 +49,7 @@ func TestUnknownDevice(t *testing.T) {
 		refused(t, err, rdmanl.ErrNotFound, "count resources")
 		// A refused request leaves nothing on the socket for the next.
 		_, err = conn.Device(d.Name)
-		check(t, err)
+		must.OK(t, err)
 	})
 }
 
@@ -63,14 +57,14 @@ func TestCharDevicesMatchTheirNodes(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
 		conn := dial(t)
 		device, err := conn.Device(d.Name)
-		check(t, err)
+		must.OK(t, err)
 		verbs, err := conn.CharDevice(device.Index)
-		check(t, err)
+		must.OK(t, err)
 		cm, err := conn.CMCharDevice()
-		check(t, err)
+		must.OK(t, err)
 		for _, node := range []rdmanl.CharDevice{verbs, cm} {
 			var stat unix.Stat_t
-			check(t, unix.Stat("/dev/infiniband/"+node.Name, &stat))
+			must.OK(t, unix.Stat("/dev/infiniband/"+node.Name, &stat))
 			if stat.Rdev != unix.Mkdev(node.Major, node.Minor) || node.ABI == 0 {
 				t.Errorf("%+v, but the node is %#x", node, stat.Rdev)
 			}
@@ -84,7 +78,7 @@ func TestAddRXENamesTheCause(t *testing.T) {
 	refused(t, conn.AddRXE("rxe9", "missing0"), syscall.ENODEV, "no network interface")
 	refused(t, conn.AddRXE("rxe9", d.Netdev), syscall.EEXIST, "already has")
 	spare := stage.SpareDevice(t)
-	check(t, conn.DeleteLink(spare.Name))
+	must.OK(t, conn.DeleteLink(spare.Name))
 	refused(t, conn.AddRXE(d.Name, spare.Netdev), syscall.ENFILE, "choose a new one")
 }
 
@@ -93,14 +87,14 @@ func TestUserMayListButNotChange(t *testing.T) {
 		rdmatest.Guest(t)
 		conn := dial(t)
 		device, err := conn.Device(d.Name)
-		check(t, err)
+		must.OK(t, err)
 		counters, err := conn.Counters(device.Index, 1)
 		if _, ok := counters[map[string]string{"rxe0": "sent_pkts", "mlx5_0": "rx_write_requests"}[d.Name]]; err != nil || !ok {
 			t.Errorf("counters %v, error %v", counters, err)
 		}
 		if watcher, err := rdmanl.Watch(); !errors.Is(err, errors.ErrUnsupported) {
-			check(t, err)
-			check(t, watcher.Close())
+			must.OK(t, err)
+			must.OK(t, watcher.Close())
 		}
 		refused(t, conn.AddRXE("rxe9", "lo"), os.ErrPermission, "sudo")
 		refused(t, conn.DeleteLink(d.Name), os.ErrPermission, "sudo")
@@ -110,13 +104,13 @@ func TestUserMayListButNotChange(t *testing.T) {
 func TestEvents(t *testing.T) {
 	rdmatest.Guest(t)
 	system, err := dial(t).System()
-	check(t, err)
+	must.OK(t, err)
 	watcher, err := rdmanl.Watch()
 	if !system.Events {
 		refused(t, err, errors.ErrUnsupported, "6.12")
 		return
 	}
-	check(t, err)
+	must.OK(t, err)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	go cancel()
@@ -125,12 +119,12 @@ func TestEvents(t *testing.T) {
 
 	spare := stage.SpareDevice(t)
 	device, err := dial(t).Device(spare.Name)
-	check(t, err)
-	check(t, stage.Delete(spare))
+	must.OK(t, err)
+	must.OK(t, stage.Delete(spare))
 	var events []rdmanl.Event
 	for len(events) == 0 || events[len(events)-1].Type != rdmanl.DeviceRemoved {
 		event, err := watcher.Next(t.Context())
-		check(t, err)
+		must.OK(t, err)
 		events = append(events, event)
 	}
 	for _, want := range []rdmanl.Event{
@@ -148,7 +142,7 @@ func TestEvents(t *testing.T) {
 		_, err := watcher.Next(t.Context())
 		ended <- err
 	}()
-	check(t, watcher.Close())
+	must.OK(t, watcher.Close())
 	if err := <-ended; err == nil {
 		t.Error("Next succeeded on a closed Watcher")
 	}

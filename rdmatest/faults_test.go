@@ -7,17 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // loop is a queue pair that is connected to itself, with a page of memory.
 type loop struct {
@@ -28,12 +22,12 @@ type loop struct {
 }
 
 func newLoop(t *testing.T, d *rdmatest.Device) loop {
-	device := must(uverbs.Open(d.Name))
-	t.Cleanup(func() { check(t, device.Close()) })
-	pd, l := must(device.AllocPD()), loop{T: t, cq: must(device.CreateCQ(uverbs.CQConfig{}))}
-	l.mr = must(pd.Register(make([]byte, 4096), uverbs.LocalWrite|uverbs.RemoteWrite))
-	l.qp = must(pd.CreateQP(uverbs.QPConfig{SendCQ: l.cq}))
-	check(t, l.qp.Connect(must(l.qp.Init(&uverbs.InitConfig{Peer: d.Addr, Access: uverbs.RemoteWrite}))))
+	device := must.Value(uverbs.Open(d.Name))
+	t.Cleanup(func() { must.OK(t, device.Close()) })
+	pd, l := must.Value(device.AllocPD()), loop{T: t, cq: must.Value(device.CreateCQ(uverbs.CQConfig{}))}
+	l.mr = must.Value(pd.Register(make([]byte, 4096), uverbs.LocalWrite|uverbs.RemoteWrite))
+	l.qp = must.Value(pd.CreateQP(uverbs.QPConfig{SendCQ: l.cq}))
+	must.OK(t, l.qp.Connect(must.Value(l.qp.Init(&uverbs.InitConfig{Peer: d.Addr, Access: uverbs.RemoteWrite}))))
 	return l
 }
 
@@ -44,11 +38,11 @@ func (l loop) write(count int) uverbs.Status {
 		batch[i] = uverbs.SendWR{Op: uverbs.OpWrite, SGEs: []uverbs.SGE{l.mr.SGE(l.mr.Bytes()[2000:3000])}, RemoteAddr: l.mr.Addr(), RKey: l.mr.RKey()}
 	}
 	batch[count-1].Flags = uverbs.Signaled
-	must(l.qp.PostSend(batch))
+	must.Value(l.qp.PostSend(batch))
 	ctx, cancel := context.WithTimeout(l.Context(), time.Minute)
 	defer cancel()
 	var done [1]uverbs.Completion
-	must(l.cq.Wait(ctx, done[:]))
+	must.Value(l.cq.Wait(ctx, done[:]))
 	return done[0].Status
 }
 
@@ -59,7 +53,7 @@ func TestCountsShowWhatPostsCost(t *testing.T) {
 		l.write(1)
 		l.write(1)
 		number := l.qp.Num()
-		check(t, l.qp.Close())
+		must.OK(t, l.qp.Close())
 		want := rdmatest.Counts{Doorbells: 3, BlueFlameBursts: 2, SendEntryBytes: 5 * 64, DataBytes: 7000, Completions: 3}
 		if got := d.Counts(t)[number]; got != want {
 			t.Errorf("got %+v, want %+v", got, want)

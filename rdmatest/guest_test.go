@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -22,25 +23,18 @@ func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.With
 
 const eightMiB = 8 << 20
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func dial(t *testing.T) *rdmanl.Conn {
 	t.Helper()
 	conn, err := rdmanl.Dial()
-	check(t, err)
-	t.Cleanup(func() { check(t, conn.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, conn.Close()) })
 	return conn
 }
 
 func find(t *testing.T, d *rdmatest.Device) rdmanl.Device {
 	t.Helper()
 	device, err := dial(t).Device(d.Name)
-	check(t, err)
+	must.OK(t, err)
 	return device
 }
 
@@ -74,10 +68,10 @@ func TestUnprivileged(t *testing.T) {
 			t.Fatalf("user %d may lock %d bytes", os.Geteuid(), limit)
 		}
 		node, err := dial(t).CharDevice(find(t, d).Index)
-		check(t, err)
-		check(t, unix.Access("/dev/infiniband/"+node.Name, unix.R_OK|unix.W_OK))
-		check(t, unix.Access("/dev/infiniband/rdma_cm", unix.R_OK|unix.W_OK))
-		check(t, os.WriteFile(filepath.Join(t.TempDir(), "file"), nil, 0o600))
+		must.OK(t, err)
+		must.OK(t, unix.Access("/dev/infiniband/"+node.Name, unix.R_OK|unix.W_OK))
+		must.OK(t, unix.Access("/dev/infiniband/rdma_cm", unix.R_OK|unix.W_OK))
+		must.OK(t, os.WriteFile(filepath.Join(t.TempDir(), "file"), nil, 0o600))
 	})
 }
 
@@ -91,7 +85,7 @@ func TestBuiltCommandRunsConfined(t *testing.T) {
 			}
 		})
 		var limit unix.Rlimit
-		if check(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)); limit.Cur != unix.RLIM_INFINITY {
+		if must.OK(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)); limit.Cur != unix.RLIM_INFINITY {
 			t.Fatalf("the limit stayed at %d", limit.Cur)
 		}
 	})
@@ -100,7 +94,7 @@ func TestBuiltCommandRunsConfined(t *testing.T) {
 func listens(t *testing.T, d *rdmatest.Device) bool {
 	t.Helper()
 	ids, err := dial(t).CMIDs(find(t, d).Index)
-	check(t, err)
+	must.OK(t, err)
 	for _, id := range ids {
 		if id.State == rdmanl.CMListen && id.Local.Port() == 20049 {
 			return true
@@ -112,7 +106,7 @@ func listens(t *testing.T, d *rdmatest.Device) bool {
 func TestNFSServesItsFolderAcrossRestart(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
 		server := rdmatest.NFS(t)
-		check(t, os.WriteFile(filepath.Join(server.Dir, "greeting"), []byte("hello"), 0o644))
+		must.OK(t, os.WriteFile(filepath.Join(server.Dir, "greeting"), []byte("hello"), 0o644))
 		server.Stop(t)
 		if listens(t, server.Device) {
 			t.Fatal("a stopped server listens")
@@ -121,8 +115,8 @@ func TestNFSServesItsFolderAcrossRestart(t *testing.T) {
 		server.EndGrace(t)
 
 		dir, addr := t.TempDir(), server.Device.Addr.String()
-		check(t, unix.Mount(addr+":/", dir, "nfs", 0, "vers=4.1,proto=rdma,port=20049,addr="+addr+",clientaddr="+addr))
-		defer func() { check(t, unix.Unmount(dir, 0)) }()
+		must.OK(t, unix.Mount(addr+":/", dir, "nfs", 0, "vers=4.1,proto=rdma,port=20049,addr="+addr+",clientaddr="+addr))
+		defer func() { must.OK(t, unix.Unmount(dir, 0)) }()
 		if text, err := os.ReadFile(filepath.Join(dir, "greeting")); err != nil || string(text) != "hello" {
 			t.Fatalf("read %q, error %v", text, err)
 		}
@@ -140,7 +134,7 @@ func TestVethCarriesTraffic(t *testing.T) {
 	}
 	for _, d := range []*rdmatest.Device{a, b} {
 		text, err := os.ReadFile("/sys/class/net/" + d.Netdev + "/statistics/tx_bytes")
-		check(t, err)
+		must.OK(t, err)
 		if sent, _ := strconv.Atoi(strings.TrimSpace(string(text))); sent < 20*4000 {
 			t.Errorf("only %d bytes left %s", sent, d.Netdev)
 		}
@@ -152,7 +146,7 @@ func TestReloadModules(t *testing.T) {
 	stage.ReloadModules(t, stage.CMFirst)
 	// The list has the newest module first.
 	modules, err := os.ReadFile("/proc/modules")
-	check(t, err)
+	must.OK(t, err)
 	if text := "\n" + string(modules); strings.Index(text, "\nrdma_cm ") < strings.Index(text, "\nib_uverbs ") {
 		t.Errorf("rdma_cm was loaded last:%s", text)
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 )
 
@@ -28,7 +29,7 @@ func TestThreePassesReadAsOneRun(t *testing.T) {
 	actions, text := map[string]string{}, ""
 	for line := range strings.Lines(string(output)) {
 		var event struct{ Action, Test, Output string }
-		check(t, json.Unmarshal([]byte(line), &event))
+		must.OK(t, json.Unmarshal([]byte(line), &event))
 		if text += event.Output; event.Action != "output" {
 			actions[event.Test] += event.Action + " "
 		}

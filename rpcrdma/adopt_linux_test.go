@@ -11,6 +11,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -22,16 +23,16 @@ import (
 func adopt(t *testing.T, memory []byte, config frwr.AdoptConfig) {
 	t.Helper()
 	adopted, err := frwr.Adopt(memory, &config)
-	check(t, err)
-	t.Cleanup(func() { check(t, adopted.Release(testContext(t))) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, adopted.Release(testContext(t))) })
 }
 
 func openDomain(t *testing.T, d *rdmatest.Device, config *frwr.DomainConfig) *frwr.Domain {
 	device, err := uverbs.Open(d.Name)
-	check(t, err)
+	must.OK(t, err)
 	domain, err := frwr.NewDomain(device, config)
-	check(t, err)
-	t.Cleanup(func() { check(t, errors.Join(domain.Close(), device.Close())) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, errors.Join(domain.Close(), device.Close())) })
 	return domain
 }
 
@@ -47,7 +48,7 @@ func fetch(t *testing.T, client *rpcrdma.Client, into, want []byte) {
 	t.Helper()
 	clear(into)
 	call := &oncrpc.Call{Buffers: [][]byte{into}, Idempotent: true}
-	if check(t, client.Call(testContext(t), call)); !bytes.Equal(call.Results.Bulk(), want) {
+	if must.OK(t, client.Call(testContext(t), call)); !bytes.Equal(call.Results.Bulk(), want) {
 		t.Fatal("other bytes came")
 	}
 }
@@ -99,7 +100,7 @@ func TestGivenDomainsKeepTheirMemoryAcrossConnections(t *testing.T) {
 			server := serve(t, d, fileServer(file), rpcrdma.ServerConfig{Domain: far})
 			client := dial(t, server.Addr(), rpcrdma.ClientConfig{Domain: near, Strategy: strategy})
 			fetch(t, client, target, content)
-			check(t, errors.Join(client.Close(), server.Close()))
+			must.OK(t, errors.Join(client.Close(), server.Close()))
 			equal(t, "the bytes pinned", near.Pinned()+far.Pinned(), pinned)
 		}
 	})
@@ -114,7 +115,7 @@ func TestPerCallKeysNeverLieInAGivenDomain(t *testing.T) {
 		return nil
 	}), rpcrdma.ServerConfig{})
 	client := dial(t, server.Addr(), rpcrdma.ClientConfig{Domain: domain, Strategy: frwr.PerCall})
-	check(t, client.Call(testContext(t), &oncrpc.Call{Buffers: [][]byte{make([]byte, 1<<20)}}))
+	must.OK(t, client.Call(testContext(t), &oncrpc.Call{Buffers: [][]byte{make([]byte, 1<<20)}}))
 	equal(t, "the bytes in the given domain", during.Load(), 0)
 	equal(t, "the registrations", client.Stats().Registrations, 1)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -200,7 +201,7 @@ func TestBadCallsGetErrorsAndTheConnectionStays(t *testing.T) {
 		discarded := [][]byte{nil, words(nil, 1, 1, 1, 0, 0, 0), words(nil, 1, 1, 1, 3, 0, 0, 0), words(nil, 1, 1, 1, 4, 2), replyTo(message{}, 1)}
 		for i := range 3 * len(discarded) {
 			client.send(discarded[i%len(discarded)])
-			eventually(t, "the message is dropped", func() bool { return server.Stats().Dropped == uint64(i+1) })
+			must.Eventually(t, "the message is dropped", func() bool { return server.Stats().Dropped == uint64(i+1) })
 		}
 		equal(t, "the number of calls that ran", p.runs.Load(), 0)
 
@@ -255,7 +256,7 @@ func TestABufferForAReplyHoldsNothingOfEarlierCalls(t *testing.T) {
 	for i := range 4 {
 		call := readCall(make([]byte, size))
 		call.Args.Bulk(noise(i, size-64))
-		check(t, client.Call(testContext(t), call))
+		must.OK(t, client.Call(testContext(t), call))
 		if !bytes.Equal(call.Results.Bulk(), make([]byte, size)) {
 			t.Fatal("the reply carries stale bytes")
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -28,9 +29,9 @@ func TestAResultHasTheLengthThatWasWritten(t *testing.T) {
 		for _, data := range []string{"hello", ""} {
 			ended := start(server.ctx, client, call)
 			m := server.receive()
-			check(t, server.write(m.Writes[0][0], []byte(data)))
+			must.OK(t, server.write(m.Writes[0][0], []byte(data)))
 			server.send(replyPlacing(m, uint32(len(data))))
-			check(t, receive(t, ended))
+			must.OK(t, receive(t, ended))
 			equal(t, "the result", string(call.Results.Bulk()), data)
 			stats := client.Stats()
 			equal(t, "the number of keys ended", stats.Revocations, stats.WriteChunks)
@@ -45,7 +46,7 @@ func TestDataIsRightWhateverTheLengthOfTheHeaderBeforeIt(t *testing.T) {
 			call, data := readCall(make([]byte, 8192)), noise(verifier, 8191)
 			ended := start(server.ctx, client, call)
 			m := server.receive()
-			check(t, server.write(m.Writes[0][0], data))
+			must.OK(t, server.write(m.Writes[0][0], data))
 			m.Writes[0][0].Len = uint32(len(data))
 			var body oncrpc.Encoder
 			_, _ = body.Write(words(m.Append(nil), m.XID, 1, 0, 2))
@@ -54,7 +55,7 @@ func TestDataIsRightWhateverTheLengthOfTheHeaderBeforeIt(t *testing.T) {
 			body.Opaque(make([]byte, attributes))
 			body.Uint32(uint32(len(data)))
 			server.send(body.Bytes())
-			check(t, receive(t, ended))
+			must.OK(t, receive(t, ended))
 			if len(call.Results.Opaque()) != attributes || !bytes.Equal(call.Results.Bulk(), data) {
 				t.Fatalf("wrong results behind a verifier of %d bytes and attributes of %d", verifier, attributes)
 			}
@@ -87,7 +88,7 @@ func TestAnErrorOrAFalseReplyFailsOnlyItsCall(t *testing.T) {
 		} {
 			ended := start(server.ctx, client, readCall(make([]byte, 8192)))
 			server.send(test.answer(server.receive()))
-			wantError(t, receive(t, ended), test.want, oncrpc.ErrOutcomeUnknown)
+			must.Match(t, receive(t, ended), test.want, oncrpc.ErrOutcomeUnknown)
 			stats := client.Stats()
 			equal(t, "the number of keys ended", stats.Revocations, stats.WriteChunks)
 			server.warmUp(client, 8)
@@ -122,10 +123,10 @@ func TestJunkIsDroppedAndUsesUpNothing(t *testing.T) {
 		}
 		for i, each := range junk {
 			server.send(each)
-			eventually(t, "the message is dropped", func() bool { return client.Stats().Dropped == uint64(i+1) })
+			must.Eventually(t, "the message is dropped", func() bool { return client.Stats().Dropped == uint64(i+1) })
 		}
 		server.send(replyTo(m, 8))
-		check(t, receive(t, ended))
+		must.OK(t, receive(t, ended))
 		equal(t, "the number of callbacks", callbacks.runs.Load(), laps)
 		if now := sys.Current().Ledger().Pinned(); now-pinned > int64(len(junk)+2)*2*4096 {
 			t.Fatalf("pinned memory grew from %d to %d, more than the scripted server's own", pinned, now)
@@ -141,7 +142,7 @@ func TestACallbackIsNotTakenForAReply(t *testing.T) {
 		m := server.receive()
 		server.send(append(plainHeader(m.XID, 1), rpcCall(m.XID, procNull, nil)...))
 		server.send(replyTo(m, 1, 42))
-		check(t, receive(t, ended))
+		must.OK(t, receive(t, ended))
 		equal(t, "the result", call.Results.Uint32(), 42)
 		equal(t, "the number of messages dropped", client.Stats().Dropped, 1)
 	})
@@ -206,7 +207,7 @@ func TestRemoteInvalidationIsOfferedOnlyWithWindows(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, d *rdmatest.Device, strategy frwr.Strategy) {
 		client := dial(t, serve(t, d, newProgram(t), rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{Strategy: strategy})
 		oneKey := readCall(make([]byte, 8192))
-		check(t, client.Call(testContext(t), oneKey))
+		must.OK(t, client.Call(testContext(t), oneKey))
 		newMirrorCall(heap, 0, 0, 8192, 0).roundTrip(testContext(t), t, client) // two keys
 		want := [2]uint64{0, 3}
 		if strategy == frwr.Windows {
@@ -226,7 +227,7 @@ func TestInvalidatingAnotherCallsKeyEndsTheConnection(t *testing.T) {
 		other := start(server.ctx, client, nullCall())
 		// The client may break the connection before it acknowledges this.
 		_ = server.do(uverbs.SendWR{Op: uverbs.OpSendInvalidate, RKey: key}, replyTo(server.receive(), 8))
-		wantError(t, receive(t, victim), rpcrdma.ErrProtocol, oncrpc.ErrOutcomeUnknown)
-		check(t, receive(t, other))
+		must.Match(t, receive(t, victim), rpcrdma.ErrProtocol, oncrpc.ErrOutcomeUnknown)
+		must.OK(t, receive(t, other))
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/transport/redial"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -57,15 +58,15 @@ func (r *contractRig) serve(handler oncrpc.Handler) {
 		return
 	}
 	listener, err := net.Listen("tcp", r.address)
-	check(r.t, err)
+	must.OK(r.t, err)
 	server := &oncrpc.TCPServer{Handler: handler, MaxConnections: r.maxConnections, MaxMessage: r.maxMessage}
 	sockets := &breakableListener{Listener: listener}
 	r.server, r.address, r.sockets = server, listener.Addr().String(), sockets
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(sockets) }()
 	r.t.Cleanup(func() {
-		check(r.t, server.Close())
-		wantError(r.t, receive(r.t, served), oncrpc.ErrServerClosed)
+		must.OK(r.t, server.Close())
+		must.Match(r.t, receive(r.t, served), oncrpc.ErrServerClosed)
 	})
 }
 
@@ -88,8 +89,8 @@ func (r *contractRig) tryDial() (client oncrpc.Client, err error) {
 func (r *contractRig) dial() oncrpc.Client {
 	r.t.Helper()
 	client, err := r.tryDial()
-	check(r.t, err)
-	check(r.t, client.Call(testContext(r.t), nullCall()))
+	must.OK(r.t, err)
+	must.OK(r.t, client.Call(testContext(r.t), nullCall()))
 	return client
 }
 
@@ -119,8 +120,8 @@ func (r *contractRig) stopServer(p *program, client oncrpc.Client) {
 	ended := start(testContext(r.t), client, gatedCall())
 	receive(r.t, p.entered)
 	r.breakConnections()
-	wantError(r.t, receive(r.t, ended), oncrpc.ErrOutcomeUnknown)
-	check(r.t, r.server.Close())
+	must.Match(r.t, receive(r.t, ended), oncrpc.ErrOutcomeUnknown)
+	must.OK(r.t, r.server.Close())
 }
 
 type breakableListener struct {
@@ -160,7 +161,7 @@ func wantNotSent(t *testing.T, err error, wanted ...error) {
 	if err == nil || errors.Is(err, oncrpc.ErrOutcomeUnknown) {
 		t.Fatalf("the error is %v; want that of a call that was never sent", err)
 	}
-	wantError(t, err, wanted...)
+	must.Match(t, err, wanted...)
 }
 
 // waitForAll returns the calls that a pipeline has outstanding, and fails if one comes twice.
@@ -169,7 +170,7 @@ func waitForAll(t *testing.T, pipeline oncrpc.Pipeline) map[*oncrpc.Call]bool {
 	ctx, ended, done := testContext(t), map[*oncrpc.Call]bool{}, make([]*oncrpc.Call, 7)
 	for {
 		n, err := pipeline.Wait(ctx, done)
-		check(t, err)
+		must.OK(t, err)
 		if n == 0 {
 			return ended
 		}
@@ -233,9 +234,9 @@ func TestContractHandlerSeesTheCall(t *testing.T) {
 			return err
 		})
 		credential, err := (&oncrpc.SysCredential{UID: 4}).Auth()
-		check(t, err)
+		must.OK(t, err)
 		call := &oncrpc.Call{Program: 1, Version: 2, Procedure: 3, Credential: credential}
-		check(t, client.Call(testContext(t), call))
+		must.OK(t, client.Call(testContext(t), call))
 		equal(t, "what the handler saw", call.Results.Text(), "1 2 3 4 true")
 	})
 }
@@ -246,9 +247,9 @@ func TestContractSlowCallDelaysNoOther(t *testing.T) {
 		client := r.connect(p.ServeRPC)
 		slow := start(testContext(t), client, gatedCall())
 		receive(t, p.entered)
-		check(t, client.Call(testContext(t), nullCall()))
+		must.OK(t, client.Call(testContext(t), nullCall()))
 		p.open()
-		check(t, receive(t, slow))
+		must.OK(t, receive(t, slow))
 	})
 }
 
@@ -260,12 +261,12 @@ func TestContractCallback(t *testing.T) {
 		ended := start(testContext(t), client, gatedCall())
 		peer := receive(t, p.entered)
 		p.open()
-		check(t, receive(t, ended))
+		must.OK(t, receive(t, ended))
 
 		call := newMirrorCall(heap, 1, 100) // the Peer outlives its handler
-		check(t, peer.Call(testContext(t), &call.Call))
+		must.OK(t, peer.Call(testContext(t), &call.Call))
 		call.verify(t)
-		check(t, client.Close())
+		must.OK(t, client.Close())
 		if err := peer.Call(testContext(t), nullCall()); err == nil || errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("a call to a client that has gone gave %v", err)
 		}
@@ -281,9 +282,9 @@ func TestContractClose(t *testing.T) {
 		ended := start(testContext(t), client, &call.Call)
 		receive(t, p.entered)
 
-		check(t, client.Close())
-		wantError(t, receive(t, ended), oncrpc.ErrClosed, oncrpc.ErrOutcomeUnknown)
-		wantError(t, client.Close(), oncrpc.ErrClosed)
+		must.OK(t, client.Close())
+		must.Match(t, receive(t, ended), oncrpc.ErrClosed, oncrpc.ErrOutcomeUnknown)
+		must.Match(t, client.Close(), oncrpc.ErrClosed)
 		wantNotSent(t, client.Call(testContext(t), nullCall()), oncrpc.ErrClosed)
 		pipeline, late := client.Pipeline(), nullCall()
 		pipeline.Start(late)
@@ -302,7 +303,7 @@ func TestContractContextCause(t *testing.T) {
 			receive(t, p.entered)
 			cancel(errContractCause)
 			err := receive(t, ended)
-			wantError(t, err, context.Canceled, errContractCause, oncrpc.ErrOutcomeUnknown)
+			must.Match(t, err, context.Canceled, errContractCause, oncrpc.ErrOutcomeUnknown)
 			equal(t, "Call.Err", call.Err, err)
 			wantNotSent(t, client.Call(ctx, call), context.Canceled, errContractCause)
 		}
@@ -325,15 +326,15 @@ func TestContractCancelSparesOtherCalls(t *testing.T) {
 		peer := receive(t, p.entered)
 		receive(t, p.entered)
 		cancel()
-		wantError(t, receive(t, cancelledEnded), context.Canceled)
+		must.Match(t, receive(t, cancelledEnded), context.Canceled)
 		clear(cancelled.Buffers[0])
 
 		p.open()
-		check(t, receive(t, otherEnded))
+		must.OK(t, receive(t, otherEnded))
 		other.verify(t)
-		check(t, client.Call(testContext(t), gatedCall()))
+		must.OK(t, client.Call(testContext(t), gatedCall()))
 		equal(t, "the connection", receive(t, p.entered), peer)
-		check(t, r.server.Shutdown(testContext(t)))
+		must.OK(t, r.server.Shutdown(testContext(t)))
 		equal(t, "whether the cancelled call's buffer is untouched", bytes.Equal(cancelled.Buffers[0], heap(100_000)), true)
 	})
 }
@@ -349,14 +350,14 @@ func TestContractNoReconnect(t *testing.T) {
 				ended := start(testContext(t), client, call)
 				receive(t, p.entered)
 				r.breakConnections()
-				wantError(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
+				must.Match(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
 				equal(t, "Resent", call.Resent, false)
 
 				ctx := testContext(t)
 				wantNotSent(t, client.Call(ctx, nullCall())) // although the server is there
-				check(t, ctx.Err())
-				check(t, client.Close())
-				wantError(t, client.Close(), oncrpc.ErrClosed)
+				must.OK(t, ctx.Err())
+				must.OK(t, client.Close())
+				must.Match(t, client.Close(), oncrpc.ErrClosed)
 			})
 		})
 	}
@@ -377,11 +378,11 @@ func TestContractOnlyIdempotentCallsAreResent(t *testing.T) {
 		receive(t, xids)
 
 		r.breakConnections()
-		wantError(t, receive(t, onceEnded), oncrpc.ErrOutcomeUnknown)
+		must.Match(t, receive(t, onceEnded), oncrpc.ErrOutcomeUnknown)
 		equal(t, "Resent of the call that failed", once.Resent, false)
 		equal(t, "the XID of the second copy", receive(t, xids), xid)
 		p.open()
-		check(t, receive(t, againEnded))
+		must.OK(t, receive(t, againEnded))
 		again.verify(t)
 		equal(t, "Resent", again.Resent, true)
 
@@ -401,10 +402,10 @@ func TestContractResendsAreBounded(t *testing.T) {
 			for range redial.MaxLosses {
 				receive(t, p.entered)
 				// A reply ends the outage, which keeps the pauses short.
-				check(t, client.Call(testContext(t), nullCall()))
+				must.OK(t, client.Call(testContext(t), nullCall()))
 				r.breakConnections()
 			}
-			wantError(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
+			must.Match(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
 			equal(t, "Resent", call.Resent, true)
 		}
 		equal(t, "the number of runs", p.runs.Load(), 2*redial.MaxLosses)
@@ -429,7 +430,7 @@ func TestContractGivesUpAndTriesAgain(t *testing.T) {
 		}
 		r.serve(p)
 		call := nullCall()
-		check(t, client.Call(testContext(t), call))
+		must.OK(t, client.Call(testContext(t), call))
 		equal(t, "Resent of a call that only waited", call.Resent, false)
 	})
 }
@@ -445,8 +446,8 @@ func TestContractGivesUpOnACallThatWasSent(t *testing.T) {
 		call.Idempotent = true
 		ended := start(testContext(t), client, call)
 		receive(t, p.entered)
-		check(t, r.server.Close())
-		wantError(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
+		must.OK(t, r.server.Close())
+		must.Match(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
 		equal(t, "Resent of a call that had no second connection", call.Resent, false)
 		p.open()
 	})
@@ -465,14 +466,14 @@ func TestContractMaxConnections(t *testing.T) {
 			defer client.Close()
 			ctx := testContext(t)
 			err = client.Call(ctx, nullCall())
-			check(t, ctx.Err())
+			must.OK(t, ctx.Err())
 			return err == nil
 		}
 		equal(t, "whether a third client is served", admitted(), false)
-		check(t, first.Call(testContext(t), nullCall()))
-		check(t, first.Close())
-		eventually(t, "a client takes the free place", admitted)
-		check(t, second.Call(testContext(t), nullCall()))
+		must.OK(t, first.Call(testContext(t), nullCall()))
+		must.OK(t, first.Close())
+		must.Eventually(t, "a client takes the free place", admitted)
+		must.OK(t, second.Call(testContext(t), nullCall()))
 	})
 }
 
@@ -484,10 +485,10 @@ func TestContractShutdownFinishesCalls(t *testing.T) {
 		receive(t, p.entered)
 		ctx, cancel := context.WithTimeout(testContext(t), 20*time.Millisecond)
 		defer cancel()
-		wantError(t, r.server.Shutdown(ctx), context.DeadlineExceeded)
+		must.Match(t, r.server.Shutdown(ctx), context.DeadlineExceeded)
 		p.open()
-		check(t, r.server.Shutdown(testContext(t)))
-		check(t, receive(t, ended))
+		must.OK(t, r.server.Shutdown(testContext(t)))
+		must.OK(t, receive(t, ended))
 		call.verify(t)
 	})
 }
@@ -521,15 +522,15 @@ func TestContractPipelineWaitLeavesCallsRunning(t *testing.T) {
 		ctx, cancel := context.WithTimeout(testContext(t), 10*time.Millisecond)
 		defer cancel()
 		n, err := pipeline.Wait(ctx, make([]*oncrpc.Call, 1))
-		wantError(t, err, context.DeadlineExceeded)
+		must.Match(t, err, context.DeadlineExceeded)
 		equal(t, "the number of calls", n, 0)
 		n, err = pipeline.Wait(testContext(t), nil)
-		check(t, err)
+		must.OK(t, err)
 		equal(t, "the number of calls", n, 0)
 
 		p.open()
 		equal(t, "the number of calls", len(waitForAll(t, pipeline)), 1)
-		check(t, call.Err)
+		must.OK(t, call.Err)
 	})
 }
 
@@ -547,12 +548,12 @@ func TestContractPipelineCancel(t *testing.T) {
 			receive(t, p.entered)
 			pipeline.Cancel(cause)
 			equal(t, "the number of calls", len(waitForAll(t, pipeline)), 2)
-			wantError(t, small.Err, want, oncrpc.ErrOutcomeUnknown)
-			wantError(t, large.Err, want, oncrpc.ErrOutcomeUnknown)
+			must.Match(t, small.Err, want, oncrpc.ErrOutcomeUnknown)
+			must.Match(t, large.Err, want, oncrpc.ErrOutcomeUnknown)
 		}
 		p.open()
 		equal(t, "the number of calls", len(waitForAll(t, other)), 1)
-		check(t, spared.Err)
+		must.OK(t, spared.Err)
 	})
 }
 
@@ -602,7 +603,7 @@ func TestContractHandlerOutcomes(t *testing.T) {
 					got, ok := errors.AsType[*oncrpc.VersionError](err)
 					equal(t, fmt.Sprintf("whether %q names the versions", err), ok && *got == *want, true)
 				} else {
-					wantError(t, err, c.want)
+					must.Match(t, err, c.want)
 				}
 				equal(t, "whether the outcome is unknown", errors.Is(err, oncrpc.ErrOutcomeUnknown), false)
 				if err == nil {
@@ -642,16 +643,16 @@ func (v *deferredValue) addTo(reply *oncrpc.Reply) {
 // could release the value again.
 func (v *deferredValue) wantReleasedOnce(r *contractRig, client oncrpc.Client) {
 	r.t.Helper()
-	eventually(r.t, "the value is released", func() bool { return v.second.Load() > 0 })
+	must.Eventually(r.t, "the value is released", func() bool { return v.second.Load() > 0 })
 	if client != nil {
 		for range 4 {
 			call := nullCall()
 			call.Idempotent = true // the client may not have noticed a lost connection yet
-			check(r.t, client.Call(testContext(r.t), call))
+			must.OK(r.t, client.Call(testContext(r.t), call))
 		}
-		check(r.t, client.Close())
+		must.OK(r.t, client.Close())
 	}
-	check(r.t, r.server.Shutdown(testContext(r.t)))
+	must.OK(r.t, r.server.Shutdown(testContext(r.t)))
 	equal(r.t, "the number of releases", [2]int32{v.first.Load(), v.second.Load()}, [2]int32{1, 1})
 }
 
@@ -699,8 +700,8 @@ func TestContractDeferWhenNobodyWaits(t *testing.T) {
 	}{
 		{"cancelled call", func(e ends) { e.cancel() }, true},
 		{"lost connection", func(e ends) { e.rig.breakConnections() }, true},
-		{"closed client", func(e ends) { check(e.rig.t, e.client.Close()) }, false},
-		{"closed server", func(e ends) { check(e.rig.t, e.rig.server.Close()) }, false},
+		{"closed client", func(e ends) { must.OK(e.rig.t, e.client.Close()) }, false},
+		{"closed server", func(e ends) { must.OK(e.rig.t, e.rig.server.Close()) }, false},
 	} {
 		for _, outcome := range []string{"results", "error", "cause"} {
 			t.Run(c.name+"/"+outcome, func(t *testing.T) {
@@ -722,7 +723,7 @@ func TestContractDeferWhenNobodyWaits(t *testing.T) {
 					ended := start(ctx, client, bulkCall(100_000))
 					receive(t, p.entered)
 					c.interrupt(ends{r, client, cancel})
-					wantError(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
+					must.Match(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
 					equal(t, "the number of releases while the handler runs", value.first.Load(), 0)
 
 					p.open()
@@ -772,14 +773,14 @@ func TestContractDeferUnderInterruptions(t *testing.T) {
 			}
 			for call := range waitForAll(t, pipeline) {
 				if !errors.Is(call.Err, errContractCause) {
-					check(t, call.Err)
+					must.OK(t, call.Err)
 					equal(t, "whether the data is right", bytes.Equal(call.Results.Bulk(), want), true)
 				}
 			}
 		}
-		check(t, client.Close())
-		check(t, r.server.Shutdown(testContext(t)))
-		eventually(t, "every value is released", func() bool { return held.Load() == 0 })
+		must.OK(t, client.Close())
+		must.OK(t, r.server.Shutdown(testContext(t)))
+		must.Eventually(t, "every value is released", func() bool { return held.Load() == 0 })
 	})
 }
 
@@ -799,7 +800,7 @@ func TestContractDeferUnderCacheReplies(t *testing.T) {
 		receive(t, p.entered)
 		r.breakConnections()
 		p.open()
-		check(t, receive(t, ended))
+		must.OK(t, receive(t, ended))
 		equal(t, "whether the data is right", bytes.Equal(call.Results.Bulk(), noise(0, 100_000)), true)
 		value.wantReleasedOnce(r, client)
 	})

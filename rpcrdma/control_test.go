@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -36,23 +37,23 @@ func TestACancelledCallGivesUpItsTurnForMemory(t *testing.T) {
 	receive(t, p.entered)
 	ctx, cancel := context.WithCancel(testContext(t))
 	waiting := start(ctx, b, uploadCall(procNull, 700<<10))
-	eventually(t, "it waits", func() bool { return server.Stats().Served == 2 })
+	must.Eventually(t, "it waits", func() bool { return server.Stats().Served == 2 })
 	read := start(testContext(t), b, readCall(make([]byte, 8192)))
-	eventually(t, "the read has come", func() bool { return server.Stats().Served == 3 })
+	must.Eventually(t, "the read has come", func() bool { return server.Stats().Served == 3 })
 	cancel()
-	wantError(t, receive(t, waiting), context.Canceled)
-	check(t, receive(t, read))
+	must.Match(t, receive(t, waiting), context.Canceled)
+	must.OK(t, receive(t, read))
 	p.open()
-	check(t, receive(t, holder))
-	check(t, a.Call(testContext(t), uploadCall(procNull, 20000)))
+	must.OK(t, receive(t, holder))
+	must.OK(t, a.Call(testContext(t), uploadCall(procNull, 20000)))
 }
 
 func TestARestartAfterALongPollGetsTheWholeReconnectTimeout(t *testing.T) {
 	d, p := rdmatest.Simulated(t), newProgram(t)
 	server := serve(t, d, gatedOrNull(p), rpcrdma.ServerConfig{})
 	client := dial(t, server.Addr(), rpcrdma.ClientConfig{ReconnectTimeout: time.Second})
-	check(t, client.Call(testContext(t), nullCall()))
-	check(t, server.Shutdown(testContext(t)))
+	must.OK(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, server.Shutdown(testContext(t)))
 	server = serveAt(t, server.Addr().String(), gatedOrNull(p), rpcrdma.ServerConfig{})
 	start(testContext(t), client, uploadCall(procGated, 0))
 	receive(t, p.entered)
@@ -61,7 +62,7 @@ func TestARestartAfterALongPollGetsTheWholeReconnectTimeout(t *testing.T) {
 	defer cancel()
 	_ = server.Shutdown(gone)
 	serveAt(t, server.Addr().String(), gatedOrNull(p), rpcrdma.ServerConfig{})
-	check(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Call(testContext(t), nullCall()))
 }
 
 func TestAControlMessageAvoidsTheXIDOfALongCall(t *testing.T) {
@@ -75,7 +76,7 @@ func TestAControlMessageAvoidsTheXIDOfALongCall(t *testing.T) {
 	other := start(ctx, client, uploadCall(procGated, 0))
 	receive(t, p.entered)
 	cancel()
-	wantError(t, receive(t, other), context.Canceled)
+	must.Match(t, receive(t, other), context.Canceled)
 	select {
 	case err := <-long:
 		t.Fatalf("the long call ended with %v while its handler runs", err)
@@ -92,7 +93,7 @@ func TestACallToTheControlProgramIsRefusedAndMakesNoOtherRunTwice(t *testing.T) 
 	})
 	server := serve(t, d, handler, rpcrdma.ServerConfig{})
 	client := dial(t, server.Addr(), rpcrdma.ClientConfig{})
-	wantError(t, client.Call(testContext(t), &oncrpc.Call{Program: 0x3f565242, Version: 1}), oncrpc.ErrProgramUnavailable)
+	must.Match(t, client.Call(testContext(t), &oncrpc.Call{Program: 0x3f565242, Version: 1}), oncrpc.ErrProgramUnavailable)
 	ended := start(testContext(t), client, uploadCall(procGated, 0))
 	receive(t, p.entered)
 	gone, cancel := context.WithTimeout(testContext(t), 100*time.Millisecond)
@@ -100,7 +101,7 @@ func TestACallToTheControlProgramIsRefusedAndMakesNoOtherRunTwice(t *testing.T) 
 	_ = server.Shutdown(gone)
 	serveAt(t, server.Addr().String(), handler, rpcrdma.ServerConfig{})
 	p.open()
-	check(t, receive(t, ended))
+	must.OK(t, receive(t, ended))
 	equal(t, "the number of runs", runs.Load(), 1)
 }
 
@@ -117,7 +118,7 @@ func TestALargeTransferGetsALongerGrace(t *testing.T) {
 	server.receive()
 	began := time.Now()
 	cancel()
-	wantError(t, receive(t, ended), context.Canceled)
+	must.Match(t, receive(t, ended), context.Canceled)
 	if took := time.Since(began); took < 4*grace {
 		t.Errorf("the buffer was taken back after %v", took)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -28,7 +29,7 @@ func TestOnlyTheReplyToACallGrantsCredits(t *testing.T) {
 	equal(t, "the number of messages dropped", client.Stats().Dropped, 1)
 	pipeline.Cancel(nil)
 	for _, call := range drain(server.ctx, pipeline) {
-		wantError(t, call.Err, context.Canceled)
+		must.Match(t, call.Err, context.Canceled)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 )
 
@@ -24,7 +25,7 @@ func TestAnIdleServerWith256ConnectionsPinsUnder64MiB(t *testing.T) {
 			pipeline.Start(nullCall())
 		}
 		for _, call := range drain(ctx, pipeline) {
-			check(t, call.Err)
+			must.OK(t, call.Err)
 		}
 	}
 	equal(t, "the number of calls", server.Stats().Served, 256*401)
@@ -33,7 +34,7 @@ func TestAnIdleServerWith256ConnectionsPinsUnder64MiB(t *testing.T) {
 	kernel.OnCMEvent(func(sim.CMEvent) connectx.Fault { return connectx.Drop })
 	defer kernel.OnCMEvent(nil)
 	before := kernel.Usage()
-	check(t, server.Close())
+	must.OK(t, server.Close())
 	after := kernel.Usage()
 	equal(t, "the number of queue pairs that closed", before.QPs-after.QPs, 256)
 	pinned := before.PinnedBytes - after.PinnedBytes

@@ -16,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -45,7 +46,7 @@ func newBench(t *testing.T, config rpcrdma.ClientConfig) *bench {
 		b.journal.trace(event)
 	}
 	b.client = dial(t, b.server.Addr(), config)
-	check(t, b.client.Call(testContext(t), nullCall()))
+	must.OK(t, b.client.Call(testContext(t), nullCall()))
 	b.clientQP, b.serverQP = b.QPs()[0].Num, b.QPs()[0].Peer
 	return b
 }
@@ -130,10 +131,10 @@ func TestACallDoesNotEndBeforeItsInvalidationIsConfirmed(t *testing.T) {
 	held := b.Inject(connectx.Hold, connectx.Match{Op: connectx.OpLocalInvalidate, Skip: 1})
 	m := newMirrorCall(b.arena.Alloc, 0, 0, 9000, 0)
 	ended := start(testContext(t), b.client, &m.Call)
-	eventually(t, "one key is dead", func() bool { return held.Fired() && b.client.Stats().Revocations == 1 })
+	must.Eventually(t, "one key is dead", func() bool { return held.Fired() && b.client.Stats().Revocations == 1 })
 	equal(t, "the number of calls ended", b.client.Stats().Calls, 1)
 	b.Release()
-	check(t, receive(t, ended))
+	must.OK(t, receive(t, ended))
 	b.sealed(t, m)
 }
 
@@ -146,7 +147,7 @@ func TestAMessageStaysInPlaceUntilItsSendCompletes(t *testing.T) {
 		pipeline.Start(&newMirrorCall(heap, i, size).Call)
 	}
 	// Replies come, but free no room: the ring holds ten such messages.
-	eventually(t, "all calls that were sent are answered", func() bool {
+	must.Eventually(t, "all calls that were sent are answered", func() bool {
 		return b.client.Stats().Calls == uint64(len(b.journal.of(rpcrdma.CallSent)))
 	})
 	if sent := len(b.journal.of(rpcrdma.CallSent)); sent*size > 32<<10+size {
@@ -165,10 +166,10 @@ func TestCloseEndsCallsThatWaitForRoomInTheSendQueue(t *testing.T) {
 	for i := range 64 {
 		ended = append(ended, start(context.Background(), b.client, &newMirrorCall(heap, i, 3900).Call))
 	}
-	eventually(t, "the queue is stuck", func() bool { return held.Fired() && b.client.Stats().CreditStalls > 0 })
-	check(t, b.client.Close())
+	must.Eventually(t, "the queue is stuck", func() bool { return held.Fired() && b.client.Stats().CreditStalls > 0 })
+	must.OK(t, b.client.Close())
 	for _, each := range ended {
-		wantError(t, receive(t, each), oncrpc.ErrClosed)
+		must.Match(t, receive(t, each), oncrpc.ErrClosed)
 	}
 }
 
@@ -198,7 +199,7 @@ func TestAFailureToAddReceivesOnlyNarrowsTheWindow(t *testing.T) {
 				pipeline.Start(nullCall())
 			}
 			for _, call := range drain(testContext(t), pipeline) {
-				check(t, call.Err)
+				must.OK(t, call.Err)
 			}
 			equal(t, "whether the registration failed", failure.Fired(), true)
 			b.neverBroke(t, connectx.ReceiverNotReady)
@@ -231,17 +232,17 @@ func TestCancellingAgainstALateReplyInvalidatesAtMostOnce(t *testing.T) {
 			ctx, cancel := context.WithCancel(testContext(t))
 			buffer := b.arena.Alloc(8192)
 			ended := start(ctx, b.client, readCall(buffer))
-			eventually(t, "the reply is on its way", arrived.Load)
+			must.Eventually(t, "the reply is on its way", arrived.Load)
 			cancel()
-			wantError(t, receive(t, ended), context.Canceled)
+			must.Match(t, receive(t, ended), context.Canceled)
 			equal(t, "whether the buffer is open", b.Exposed(buffer), false)
 			b.OnWork(nil)
 			b.Release()
-			check(t, b.client.Call(testContext(t), nullCall()))
+			must.OK(t, b.client.Call(testContext(t), nullCall()))
 			equal(t, "the number of local invalidations", localInvalidations.Load(), 0)
 			b.neverBroke(t, connectx.DoubleInvalidation)
 			if b.program.open(); replyFirst {
-				check(t, receive(t, neighbour)) // the server used no dead key
+				must.OK(t, receive(t, neighbour)) // the server used no dead key
 			}
 		})
 	}
@@ -252,15 +253,15 @@ func TestRemovingTheDeviceEndsCallsAndFreesIt(t *testing.T) {
 	p := newProgram(t)
 	server := serveAt(t, ":0", p, rpcrdma.ServerConfig{})
 	client, err := rpcrdma.Dial(testContext(t), fmt.Sprint(d.Addr, ":", server.Addr().Port()), nil)
-	check(t, err)
-	defer func() { check(t, client.Close()) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, client.Close()) }()
 	ended := start(testContext(t), client, &newMirrorCall(newArena(t).Alloc, 0, 0, 9000, 0).gated().Call)
 	receive(t, p.entered)
 	kernel.RemoveDevice(d.Name)
-	wantError(t, receive(t, ended), uverbs.ErrDeviceRemoved, oncrpc.ErrOutcomeUnknown)
-	eventually(t, "the device is let go", func() bool { return kernel.Usage().Contexts == 0 })
+	must.Match(t, receive(t, ended), uverbs.ErrDeviceRemoved, oncrpc.ErrOutcomeUnknown)
+	must.Eventually(t, "the device is let go", func() bool { return kernel.Usage().Contexts == 0 })
 	kernel.RestoreDevice(d.Name)
-	check(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Call(testContext(t), nullCall()))
 }
 
 // The adapter completes a request inside its post, and the callers overwrite
@@ -325,14 +326,14 @@ func TestEveryKindOfEventFires(t *testing.T) {
 	}
 	pipeline.Start(large...)
 	drain(ctx, pipeline)
-	check(t, perCall.Close())
+	must.OK(t, perCall.Close())
 	newMirrorCall(heap, 0, 9000).roundTrip(ctx, t, windows)
-	check(t, windows.Call(ctx, readCall(make([]byte, 8192))))
+	must.OK(t, windows.Call(ctx, readCall(make([]byte, 8192))))
 	understated := newMirrorCall(heap, 0, 9000)
 	understated.MaxResults = 1
-	wantError(t, windows.Call(ctx, &understated.Call), rpcrdma.ErrChunk)
+	must.Match(t, windows.Call(ctx, &understated.Call), rpcrdma.ErrChunk)
 
-	wantError(t, windows.Call(ctx, new(oncrpc.Call)), oncrpc.ErrSystem)
+	must.Match(t, windows.Call(ctx, new(oncrpc.Call)), oncrpc.ErrSystem)
 	pipeline = windows.Pipeline()
 	pipeline.Start(&newMirrorCall(heap, 0, 0).gated().Call)
 	receive(t, p.entered)
@@ -346,15 +347,15 @@ func TestEveryKindOfEventFires(t *testing.T) {
 	callback := make(chan error)
 	peer := receive(t, p.entered)
 	go func() { callback <- peer.Call(brief, nullCall()) }()
-	eventually(t, "the callback is dropped", func() bool { return windows.Stats().Dropped == 1 })
+	must.Eventually(t, "the callback is dropped", func() bool { return windows.Stats().Dropped == 1 })
 	cancel()
-	wantError(t, receive(t, callback), context.Canceled)
-	eventually(t, "one connection is left", func() bool { return len(kernel.QPs()) == 2 })
+	must.Match(t, receive(t, callback), context.Canceled)
+	must.Eventually(t, "one connection is left", func() bool { return len(kernel.QPs()) == 2 })
 	kernel.FailQP(kernel.QPs()[0].Num)
 	p.open()
 	drain(ctx, pipeline)
-	check(t, server.Shutdown(ctx))
-	check(t, windows.Close())
+	must.OK(t, server.Shutdown(ctx))
+	must.OK(t, windows.Close())
 
 	for kind := rpcrdma.Connected; !strings.HasPrefix(kind.String(), "EventKind("); kind++ {
 		if len(events.of(kind)) == 0 || !strings.Contains(strings.ReplaceAll(log.String(), `"`, ""), "msg="+kind.String()+" peer=") {

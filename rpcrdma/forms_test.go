@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -42,7 +43,7 @@ func TestTheTransportPicksEachForm(t *testing.T) {
 				newMirrorCall(alloc, 1, test.sizes...).roundTrip(testContext(t), t, client)
 				stats := client.Stats()
 				equal(t, fmt.Sprint("the form of ", test.sizes), forms{stats.ReadChunks, stats.LongCalls, stats.WriteChunks, stats.ReplyChunks}, test.want)
-				check(t, client.Close())
+				must.OK(t, client.Close())
 			}
 		}
 	})
@@ -141,7 +142,7 @@ func TestAPipelineRunsWhileNobodyWaits(t *testing.T) {
 		for range 20 {
 			pipeline.Start(nullCall())
 		}
-		eventually(t, "all calls have run", func() bool { return p.runs.Load() == 20 })
+		must.Eventually(t, "all calls have run", func() bool { return p.runs.Load() == 20 })
 		equal(t, "the number of calls back", len(drain(testContext(t), pipeline)), 20)
 	})
 }
@@ -156,16 +157,16 @@ func TestBadCallsAreRefusedUnsent(t *testing.T) {
 	for range 17 {
 		many.Buffers = append(many.Buffers, make([]byte, 1024))
 	}
-	wantError(t, client.Call(testContext(t), ragged), oncrpc.ErrBadXDR)
-	wantError(t, client.Call(testContext(t), huge), oncrpc.ErrTooLarge)
-	wantError(t, client.Call(testContext(t), many), oncrpc.ErrTooLarge)
+	must.Match(t, client.Call(testContext(t), ragged), oncrpc.ErrBadXDR)
+	must.Match(t, client.Call(testContext(t), huge), oncrpc.ErrTooLarge)
+	must.Match(t, client.Call(testContext(t), many), oncrpc.ErrTooLarge)
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	wantError(t, client.Call(ended, nullCall()), context.Canceled)
-	check(t, client.Call(testContext(t), nullCall()))
-	check(t, client.Close())
-	wantError(t, client.Call(testContext(t), nullCall()), oncrpc.ErrClosed)
-	wantError(t, client.Close(), oncrpc.ErrClosed)
+	must.Match(t, client.Call(ended, nullCall()), context.Canceled)
+	must.OK(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Close())
+	must.Match(t, client.Call(testContext(t), nullCall()), oncrpc.ErrClosed)
+	must.Match(t, client.Close(), oncrpc.ErrClosed)
 	equal(t, "the number of calls that ran", p.runs.Load(), 1)
 }
 
@@ -204,12 +205,12 @@ func TestCallsGoBothWays(t *testing.T) {
 		}
 		callBack()
 		p.open()
-		check(t, receive(t, ended))
+		must.OK(t, receive(t, ended))
 		callBack() // now with nobody waiting on the client
-		check(t, client.Call(ctx, nullCall()))
+		must.OK(t, client.Call(ctx, nullCall()))
 
-		wantError(t, peer.Call(ctx, &newMirrorCall(heap, 0, 5000).Call), oncrpc.ErrTooLarge)
-		check(t, client.Close())
+		must.Match(t, peer.Call(ctx, &newMirrorCall(heap, 0, 5000).Call), oncrpc.ErrTooLarge)
+		must.OK(t, client.Close())
 		if peer.Call(ctx, nullCall()) == nil {
 			t.Fatal("a callback to a closed client succeeded")
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -45,7 +46,7 @@ func (s stubborn) cancelRunning(t *testing.T, client *rpcrdma.Client, m *mirrorC
 	ended := start(ctx, client, &m.gated().Call)
 	handler := receive(t, s.contexts)
 	cancel()
-	wantError(t, receive(t, ended), context.Canceled, oncrpc.ErrOutcomeUnknown)
+	must.Match(t, receive(t, ended), context.Canceled, oncrpc.ErrOutcomeUnknown)
 	receive(t, handler.Done())
 }
 
@@ -65,11 +66,11 @@ func TestACancelledCallEndsWithItsHandlersContextAndHarmsNoOther(t *testing.T) {
 			cancelled = append(cancelled, m)
 			newMirrorCall(arena.Alloc, i, 0, 20000, 0).roundTrip(testContext(t), t, client)
 		}
-		check(t, longContext.Err())
+		must.OK(t, longContext.Err())
 		s.open()
-		check(t, receive(t, longEnded))
+		must.OK(t, receive(t, longEnded))
 		long.verify(t)
-		eventually(t, "the handlers have ended", func() bool { return server.Stats().InFlight == 0 })
+		must.Eventually(t, "the handlers have ended", func() bool { return server.Stats().InFlight == 0 })
 		for _, m := range cancelled {
 			equal(t, "a cancelled call's buffer", strings.Trim(string(m.Buffers[0]), string([]byte{canaryByte})), "")
 		}
@@ -85,7 +86,7 @@ func TestCancelWorksWithOneCredit(t *testing.T) {
 	for i := range 5 {
 		s.cancelRunning(t, client, newMirrorCall(newArena(t).Alloc, i, 0, 9000, 0))
 	}
-	check(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Call(testContext(t), nullCall()))
 	equal(t, "the number of reconnects", client.Stats().Reconnects, 0)
 }
 
@@ -100,7 +101,7 @@ func TestAHandlerThatBlocksThePollingGoroutineIsCancelledToo(t *testing.T) {
 		return nil
 	}), rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{CancelGrace: time.Hour})
 	for range 1000 {
-		check(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0).gated().Call))
+		must.OK(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0).gated().Call))
 	}
 	blocks.Store(true)
 	s.cancelRunning(t, client, newMirrorCall(heap, 1, 100))
@@ -121,13 +122,13 @@ func TestACallThatWaitsOnTheServerIsCancelledUnrun(t *testing.T) {
 	s.cancelRunning(t, client, newMirrorCall(heap, 0, 0))
 	ctx, cancel := context.WithCancel(testContext(t))
 	ended := start(ctx, client, readCall(newArena(t).Alloc(8192)))
-	eventually(t, "the call has come", func() bool { return server.Stats().Served == 2 })
+	must.Eventually(t, "the call has come", func() bool { return server.Stats().Served == 2 })
 	cancel()
 	err := receive(t, ended)
-	wantError(t, err, context.Canceled)
+	must.Match(t, err, context.Canceled)
 	knownUnsent(t, err)
 	s.open()
-	check(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Call(testContext(t), nullCall()))
 	equal(t, "the number of other calls that ran", s.runs.Load(), 1)
 }
 
@@ -141,17 +142,17 @@ func TestCancellingInALoopStaysWithinTheServersLimits(t *testing.T) {
 			client := dial(t, server.Addr(), rpcrdma.ClientConfig{})
 			for range 10 {
 				ctx, cancel := context.WithTimeout(testContext(t), 3*time.Millisecond)
-				wantError(t, client.Call(ctx, &newMirrorCall(heap, 0, sizes...).gated().Call), context.DeadlineExceeded)
+				must.Match(t, client.Call(ctx, &newMirrorCall(heap, 0, sizes...).gated().Call), context.DeadlineExceeded)
 				cancel()
 			}
-			check(t, client.Close())
+			must.OK(t, client.Close())
 		}
 		stats, running := server.Stats(), len(s.contexts)
 		if running == 0 || running > handlers || stats.Handlers > handlers || stats.Buffered > buffered || len(sizes) > 1 && running*size > buffered {
 			t.Errorf("%d handlers run: %+v", running, stats)
 		}
 		s.open()
-		eventually(t, "all is given back", func() bool { stats := server.Stats(); return stats.Handlers == 0 && stats.Buffered == 0 })
+		must.Eventually(t, "all is given back", func() bool { stats := server.Stats(); return stats.Handlers == 0 && stats.Buffered == 0 })
 	}
 }
 
@@ -167,7 +168,7 @@ func TestACancelledCallbackEndsItsHandlersContext(t *testing.T) {
 		go func() { ended <- peer.Call(ctx, &newMirrorCall(heap, 0, 0).gated().Call) }()
 		handler := receive(t, s.contexts)
 		cancel()
-		wantError(t, receive(t, ended), context.Canceled)
+		must.Match(t, receive(t, ended), context.Canceled)
 		receive(t, handler.Done())
 	}
 }
@@ -180,9 +181,9 @@ func TestACachedCallRunsToItsEndWhenItIsCancelled(t *testing.T) {
 	ended := start(ctx, dial(t, server.Addr(), rpcrdma.ClientConfig{CancelGrace: time.Hour}), &newMirrorCall(newArena(t).Alloc, 0, 0, 9000, 0).gated().Call)
 	handler := receive(t, s.contexts)
 	cancel()
-	wantError(t, receive(t, ended), context.Canceled)
+	must.Match(t, receive(t, ended), context.Canceled)
 	time.Sleep(20 * time.Millisecond)
-	check(t, handler.Err())
+	must.OK(t, handler.Err())
 }
 
 func TestASlowFirstCallDelaysNoOther(t *testing.T) {
@@ -191,7 +192,7 @@ func TestASlowFirstCallDelaysNoOther(t *testing.T) {
 	client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{})
 	start(testContext(t), client, &newMirrorCall(heap, 0, 0).gated().Call)
 	receive(t, p.entered)
-	check(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Call(testContext(t), nullCall()))
 }
 
 // No reply comes that could carry a larger grant.
@@ -203,7 +204,7 @@ func TestSlowCallsDelayNoOtherUntilTheyHoldAllCredits(t *testing.T) {
 		start(testContext(t), client, &newMirrorCall(heap, 0, 0).gated().Call)
 		receive(t, p.entered)
 	}
-	check(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Call(testContext(t), nullCall()))
 }
 
 func TestAnotherServersGrantCountsBeforeTheNextReply(t *testing.T) {
@@ -245,10 +246,10 @@ func TestBuffersOfHandlersWaitForRoom(t *testing.T) {
 	for range 8 {
 		pipeline.Start(readCall(make([]byte, size)))
 	}
-	eventually(t, "five wait", func() bool { return server.Stats().MemoryStalls == 5 && holding.Load() == 3 })
+	must.Eventually(t, "five wait", func() bool { return server.Stats().MemoryStalls == 5 && holding.Load() == 3 })
 	p.open()
 	for _, call := range drain(testContext(t), pipeline) {
-		check(t, call.Err)
+		must.OK(t, call.Err)
 	}
 }
 
@@ -257,7 +258,7 @@ func TestAQuietConnectionGivesItsReceivesBack(t *testing.T) {
 	server := serve(t, d, newProgram(t), rpcrdma.ServerConfig{})
 	client := dial(t, server.Addr(), rpcrdma.ClientConfig{})
 	pinned := func() [2]int64 { return [2]int64{client.Stats().Pinned, server.Stats().Pinned} }
-	check(t, client.Call(testContext(t), nullCall()))
+	must.OK(t, client.Call(testContext(t), nullCall()))
 	first := pinned()
 	for range 2 {
 		pipeline := client.Pipeline()
@@ -265,12 +266,12 @@ func TestAQuietConnectionGivesItsReceivesBack(t *testing.T) {
 			pipeline.Start(nullCall())
 		}
 		for _, call := range drain(testContext(t), pipeline) {
-			check(t, call.Err)
+			must.OK(t, call.Err)
 		}
 		if busy := pinned(); min(busy[0]-first[0], busy[1]-first[1]) < 200<<10 {
 			t.Fatalf("client and server went only from %d to %d bytes", first, busy)
 		}
-		eventually(t, "both have given it back", func() bool { return pinned() == first })
+		must.Eventually(t, "both have given it back", func() bool { return pinned() == first })
 	}
 	equal(t, "the number of reconnects", client.Stats().Reconnects, 0)
 }
@@ -313,9 +314,9 @@ func TestGracefulRestartsFailNoCallAndRunNoneTwice(t *testing.T) {
 		}
 		for i := range restarts {
 			if before := served.Load(); i%4 != 3 { // some meet the handshake
-				eventually(t, "the server is busy", func() bool { return served.Load() > before+20 || t.Failed() })
+				must.Eventually(t, "the server is busy", func() bool { return served.Load() > before+20 || t.Failed() })
 			}
-			check(t, server.Shutdown(testContext(t)))
+			must.OK(t, server.Shutdown(testContext(t)))
 			server = serveAt(t, server.Addr().String(), handler, rpcrdma.ServerConfig{})
 		}
 	})
@@ -325,7 +326,7 @@ func TestACallThatCrossesAnIdleCloseIsSentAgain(t *testing.T) {
 	server := serve(t, rdmatest.Simulated(t), newProgram(t), rpcrdma.ServerConfig{IdleTimeout: time.Millisecond})
 	client := dial(t, server.Addr(), rpcrdma.ClientConfig{})
 	for i := 0; client.Stats().Reconnects < 50; i++ {
-		check(t, client.Call(testContext(t), nullCall()))
+		must.OK(t, client.Call(testContext(t), nullCall()))
 		time.Sleep(time.Duration(i%30) * 100 * time.Microsecond)
 	}
 }
@@ -344,14 +345,14 @@ func TestAnotherServersLateWriteFailsNoCallThatCannotBeResent(t *testing.T) {
 			ended := start(ctx, client, call)
 			m := server.receive()
 			cancel()
-			wantError(t, receive(t, ended), context.Canceled)
-			check(t, server.write(m.Writes[0][0], []byte("late")))
+			must.Match(t, receive(t, ended), context.Canceled)
+			must.OK(t, server.write(m.Writes[0][0], []byte("late")))
 			server.send(replyPlacing(m, 4))
 			server.warmUp(client, 8)
 			untouched(t, call.Buffers[0])
 		}
 		server.send(replyTo(slow, 8))
-		check(t, receive(t, fragile))
+		must.OK(t, receive(t, fragile))
 	})
 }
 
@@ -364,9 +365,9 @@ func TestACallThatCannotBeResentAvoidsAConnectionThatLends(t *testing.T) {
 	fragile := start(first.ctx, client, nullCall())
 	second := listener.accept()
 	second.send(replyTo(second.receive(), 8))
-	check(t, receive(t, fragile))
+	must.OK(t, receive(t, fragile))
 	_ = first.trySend(replyPlacing(m, 0)) // the client may close the connection before it acknowledges this
-	check(t, receive(t, lent))
+	must.OK(t, receive(t, lent))
 }
 
 func TestALossThatACancellationCausesIsNamed(t *testing.T) {
@@ -381,7 +382,7 @@ func TestALossThatACancellationCausesIsNamed(t *testing.T) {
 	cancelled := start(ctx, client, readCall(newArena(t).Alloc(8192)))
 	m := server.receive()
 	cancel()
-	wantError(t, receive(t, cancelled), context.Canceled)
+	must.Match(t, receive(t, cancelled), context.Canceled)
 	if server.write(m.Writes[0][0], []byte("late")) == nil {
 		t.Fatal("the key still works")
 	}
@@ -398,7 +399,7 @@ func TestNoOtherPeerSeesAControlMessage(t *testing.T) {
 	client := usualClient.dial(t, server.Addr())
 	equal(t, "whether the server offers them", wire.ParseHello(client.cm.Peer().PrivateData).Control, false)
 	client.exchange(wire.Header{XID: 1}, rpcCall(1, procNull, nil))
-	check(t, server.Shutdown(testContext(t)))
+	must.OK(t, server.Shutdown(testContext(t)))
 	client.wantSilentEnd()
 }
 
@@ -420,9 +421,9 @@ func TestStatsCountBytesAndFailedHandlers(t *testing.T) {
 		t.Errorf("the client has %+v, and the server %+v", ours, theirs)
 	}
 	p.open()
-	check(t, receive(t, ended))
-	wantError(t, client.Call(testContext(t), &oncrpc.Call{Procedure: procRaw}), oncrpc.ErrSystem)
-	wantError(t, client.Call(testContext(t), &oncrpc.Call{Procedure: 99}), oncrpc.ErrProcedureUnavailable)
+	must.OK(t, receive(t, ended))
+	must.Match(t, client.Call(testContext(t), &oncrpc.Call{Procedure: procRaw}), oncrpc.ErrSystem)
+	must.Match(t, client.Call(testContext(t), &oncrpc.Call{Procedure: 99}), oncrpc.ErrProcedureUnavailable)
 	ours, theirs := client.Stats(), server.Stats()
 	equal(t, "the failed handlers", theirs.FailedHandlers, 1)
 	equal(t, "the bytes in each direction", [2]uint64{ours.BytesSent, ours.BytesReceived}, [2]uint64{theirs.BytesReceived, theirs.BytesSent})
@@ -443,7 +444,7 @@ func BenchmarkCancelQueuedCalls(b *testing.B) {
 				for range n {
 					callers.Go(func() { _ = client.Call(ctx, &oncrpc.Call{Procedure: procGated}) })
 				}
-				eventually(b, "all wait", func() bool { return client.Stats().InFlight == n })
+				must.Eventually(b, "all wait", func() bool { return client.Stats().InFlight == n })
 				b.StartTimer()
 				cancel()
 				callers.Wait()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
@@ -28,12 +29,12 @@ func TestAKeyIsDeadOnceItsCallHasEnded(t *testing.T) {
 	for name, end := range map[string]ending{
 		"success": func(_ *scriptedServer, _ *rpcrdma.Client, server *peer, m message, _ func(), ended <-chan error) *peer {
 			server.send(replyPlacing(m, 0))
-			check(server.t, receive(server.t, ended))
+			must.OK(server.t, receive(server.t, ended))
 			return server
 		},
 		"error": func(_ *scriptedServer, _ *rpcrdma.Client, server *peer, m message, _ func(), ended <-chan error) *peer {
 			server.send(words(nil, m.XID, 1, 8, 4, 2))
-			wantError(server.t, receive(server.t, ended), rpcrdma.ErrChunk)
+			must.Match(server.t, receive(server.t, ended), rpcrdma.ErrChunk)
 			return server
 		},
 		// A second call keeps the connection up, so only the key's end protects the buffer.
@@ -41,12 +42,12 @@ func TestAKeyIsDeadOnceItsCallHasEnded(t *testing.T) {
 			start(server.ctx, client, idempotent(nullCall()))
 			server.receive()
 			cancel()
-			wantError(server.t, receive(server.t, ended), context.Canceled, oncrpc.ErrOutcomeUnknown)
+			must.Match(server.t, receive(server.t, ended), context.Canceled, oncrpc.ErrOutcomeUnknown)
 			return server
 		},
 		"disconnect": func(listener *scriptedServer, client *rpcrdma.Client, server *peer, _ message, _ func(), ended <-chan error) *peer {
 			server.close()
-			wantError(server.t, receive(server.t, ended), oncrpc.ErrOutcomeUnknown)
+			must.Match(server.t, receive(server.t, ended), oncrpc.ErrOutcomeUnknown)
 			start(server.ctx, client, nullCall())
 			next := listener.accept()
 			next.receive()
@@ -69,8 +70,8 @@ func TestAKeyIsDeadOnceItsCallHasEnded(t *testing.T) {
 				ended := start(ctx, client, call)
 				m := server.receive()
 				segment := m.Writes[0][0]
-				check(t, server.write(segment, []byte{0}))
-				wantError(t, end(listener, client, server, m, cancel, ended).write(segment, []byte("late")), uverbs.StatusRemoteAccess)
+				must.OK(t, server.write(segment, []byte{0}))
+				must.Match(t, end(listener, client, server, m, cancel, ended).write(segment, []byte("late")), uverbs.StatusRemoteAccess)
 				untouched(t, buffer)
 			})
 		})
@@ -104,9 +105,9 @@ func TestByDefaultAKeyOpensOnlyItsBytesWithOnlyItsRight(t *testing.T) {
 				call.Args.Bulk(memory[2*size:][:size])
 				ended := start(server.ctx, client, call)
 				m := server.receive()
-				wantError(t, trespass(server, m.Reads[0].Segment, m.Writes[0][0]), uverbs.StatusRemoteAccess)
+				must.Match(t, trespass(server, m.Reads[0].Segment, m.Writes[0][0]), uverbs.StatusRemoteAccess)
 				server.close()
-				wantError(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
+				must.Match(t, receive(t, ended), oncrpc.ErrOutcomeUnknown)
 				untouched(t, memory)
 			})
 		})
@@ -121,9 +122,9 @@ func TestAKeyOpensNothingToASecondServer(t *testing.T) {
 		buffer := newArena(t).Alloc(8192)
 		ended := start(server.ctx, client, readCall(buffer))
 		m := server.receive()
-		wantError(t, stranger.write(m.Writes[0][0], []byte("mine")), uverbs.StatusRemoteAccess)
+		must.Match(t, stranger.write(m.Writes[0][0], []byte("mine")), uverbs.StatusRemoteAccess)
 		server.send(replyPlacing(m, 0))
-		check(t, receive(t, ended))
+		must.OK(t, receive(t, ended))
 		untouched(t, buffer)
 	})
 }
@@ -139,8 +140,8 @@ func TestTheDefaultStrategyIsTheSafeOneForTheDevice(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		client := dial(t, serve(t, d, newProgram(t), rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{})
 		device, err := uverbs.Open(d.Name)
-		check(t, err)
-		defer func() { check(t, device.Close()) }()
+		must.OK(t, err)
+		defer func() { must.OK(t, device.Close()) }()
 		want := frwr.PerCall
 		if device.Driver() == "mlx5" && device.Attr().MemoryWindows {
 			want = frwr.Windows
@@ -153,7 +154,7 @@ func TestTheReplyToAnUploadEndsItsKey(t *testing.T) {
 	d, p := rdmatest.Simulated(t), newProgram(t)
 	client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{Strategy: frwr.Windows})
 	for range 50 { // the later ones run on the polling goroutine
-		check(t, client.Call(testContext(t), uploadCall(procNull, 20000)))
+		must.OK(t, client.Call(testContext(t), uploadCall(procNull, 20000)))
 	}
 	stats := client.Stats()
 	equal(t, "the remote and the local invalidations", [2]uint64{stats.RemoteInvalidations, stats.Revocations}, [2]uint64{50, 0})

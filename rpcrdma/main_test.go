@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -30,35 +31,10 @@ func testContext(t testing.TB) context.Context {
 	return ctx
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, wanted ...error) {
-	t.Helper()
-	for _, want := range wanted {
-		if !errors.Is(err, want) {
-			t.Fatalf("the error is %v; want it to match %q", err, want)
-		}
-	}
-}
-
 func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s is %v; want %v", what, got, want)
-	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
 	}
 }
 
@@ -116,12 +92,12 @@ func serveAt(t testing.TB, address string, handler oncrpc.Handler, config rpcrdm
 func serveExactly(t testing.TB, address string, handler oncrpc.Handler, config *rpcrdma.ServerConfig) *rpcrdma.Server {
 	t.Helper()
 	server, err := rpcrdma.Listen(testContext(t), address, handler, config)
-	check(t, err)
+	must.OK(t, err)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve() }()
 	t.Cleanup(func() {
-		check(t, server.Close())
-		wantError(t, receive(t, served), oncrpc.ErrServerClosed)
+		must.OK(t, server.Close())
+		must.Match(t, receive(t, served), oncrpc.ErrServerClosed)
 	})
 	return server
 }
@@ -143,10 +119,10 @@ func dial(t testing.TB, address netip.AddrPort, config rpcrdma.ClientConfig) *rp
 func dialExactly(t testing.TB, address netip.AddrPort, config *rpcrdma.ClientConfig) *rpcrdma.Client {
 	t.Helper()
 	client, err := rpcrdma.Dial(testContext(t), address.String(), config)
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() {
 		if err := client.Close(); !errors.Is(err, oncrpc.ErrClosed) {
-			check(t, err)
+			must.OK(t, err)
 		}
 		stats := client.Stats()
 		equal(t, "the number of keys ended", stats.Revocations+stats.RemoteInvalidations, stats.Binds+stats.Registrations)
@@ -156,7 +132,7 @@ func dialExactly(t testing.TB, address netip.AddrPort, config *rpcrdma.ClientCon
 
 func newArena(t testing.TB) *frwr.Arena {
 	arena := frwr.NewArena()
-	t.Cleanup(func() { check(t, arena.Close()) })
+	t.Cleanup(func() { must.OK(t, arena.Close()) })
 	return arena
 }
 

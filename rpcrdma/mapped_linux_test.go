@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -30,9 +31,9 @@ func TestBulkGoesFromOneMappedFileToAnother(t *testing.T) {
 			call.Args.Bulk(source)
 			call.Args.Opaque(nil)
 			call.Buffers = [][]byte{target}
-			check(t, dial(t, server.Addr(), rpcrdma.ClientConfig{Strategy: strategy}).Call(testContext(t), &call))
+			must.OK(t, dial(t, server.Addr(), rpcrdma.ClientConfig{Strategy: strategy}).Call(testContext(t), &call))
 			got, err := os.ReadFile(file.Name())
-			if check(t, err); !bytes.Equal(got, content) {
+			if must.OK(t, err); !bytes.Equal(got, content) {
 				t.Errorf("%v: the file does not hold what was sent", strategy)
 			}
 		}
@@ -42,9 +43,9 @@ func TestBulkGoesFromOneMappedFileToAnother(t *testing.T) {
 // unpinnable returns memory that no kernel pins for writing, since its last page is read-only.
 func unpinnable(t *testing.T, size int) []byte {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	check(t, err)
-	t.Cleanup(func() { check(t, unix.Munmap(memory)) })
-	check(t, unix.Mprotect(memory[size-os.Getpagesize():], unix.PROT_READ))
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, unix.Munmap(memory)) })
+	must.OK(t, unix.Mprotect(memory[size-os.Getpagesize():], unix.PROT_READ))
 	return memory
 }
 
@@ -54,16 +55,16 @@ func TestACopiedBufferGetsOnlyWhatTheServerWroteOrFailsAlone(t *testing.T) {
 		for _, strategy := range []frwr.Strategy{frwr.Windows, frwr.PerCall} {
 			p := newProgram(t)
 			client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{Strategy: strategy})
-			check(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0).Call)) // for more credits
+			must.OK(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0).Call)) // for more credits
 			roomy, tight := newMirrorCall(heap, 1, 0, size, 0).gated(), newMirrorCall(heap, 2, 0, size, 0)
 			roomy.Buffers[0], tight.Buffers[0] = unpinnable(t, 2*size), unpinnable(t, size)
 			ended := start(testContext(t), client, &roomy.Call)
 			receive(t, p.entered)
 			copy(roomy.Buffers[0][size:], "from another writer")
 
-			wantError(t, client.Call(testContext(t), &tight.Call), frwr.ErrNotCopiedBack, unix.EFAULT)
+			must.Match(t, client.Call(testContext(t), &tight.Call), frwr.ErrNotCopiedBack, unix.EFAULT)
 			p.open()
-			check(t, receive(t, ended))
+			must.OK(t, receive(t, ended))
 			if !bytes.HasPrefix(roomy.Buffers[0], append(roomy.items[0], "from another writer"...)) {
 				t.Errorf("%v: the buffer does not hold the result, and then what the other writer put there", strategy)
 			}
@@ -82,6 +83,6 @@ func TestAResultIsNotReportedWhileItsCopyCannotBeClosed(t *testing.T) {
 	receive(t, p.entered)
 	kernel.OnSyscall(refusing(sim.DestroyMR))
 	p.open()
-	wantError(t, receive(t, ended), frwr.ErrNotCopiedBack)
+	must.Match(t, receive(t, ended), frwr.ErrNotCopiedBack)
 	kernel.OnSyscall(nil)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -61,12 +62,12 @@ func TestACallThatCanNeverFitFailsAtOnceAndNamesTheLimit(t *testing.T) {
 		p := newProgram(t)
 		client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{}).Addr(), rpcrdma.ClientConfig{})
 		err := client.Call(context.Background(), readCall(make([]byte, usualLockLimit)))
-		wantError(t, err, uverbs.ErrLockedMemory)
+		must.Match(t, err, uverbs.ErrLockedMemory)
 		knownUnsent(t, err)
 		if !strings.Contains(err.Error(), "8388608") || !strings.Contains(err.Error(), "ulimit -l") {
 			t.Fatalf("the error names no limit or cure: %v", err)
 		}
-		check(t, client.Call(testContext(t), readCall(make([]byte, 2<<20))))
+		must.OK(t, client.Call(testContext(t), readCall(make([]byte, 2<<20))))
 		equal(t, "the number of calls that ran", p.runs.Load(), 1)
 	})
 }
@@ -98,7 +99,7 @@ func TestWith8MiBAServerServes32Connections(t *testing.T) {
 		t.Fatalf("a connection pins %d bytes, so 32 leave no room for the server's share", each)
 	}
 	for _, client := range clients {
-		check(t, client.Call(testContext(t), nullCall()))
+		must.OK(t, client.Call(testContext(t), nullCall()))
 	}
 }
 
@@ -117,11 +118,11 @@ func TestCallsAllocateNothing(t *testing.T) {
 		} {
 			batch := []*oncrpc.Call{call}
 			both := func() {
-				check(t, client.Call(ctx, call))
+				must.OK(t, client.Call(ctx, call))
 				pipeline.Start(batch...)
 				_, err := pipeline.Wait(ctx, batch)
-				check(t, err)
-				check(t, call.Err)
+				must.OK(t, err)
+				must.OK(t, call.Err)
 			}
 			for range 20 {
 				both()
@@ -150,11 +151,11 @@ func TestArenaBuffersMoveWithNoCopyAndNoRegistration(t *testing.T) {
 	// A copy made for sending would not show this, nor one for receiving that.
 	copy(argument, "changed after the call was sent")
 	data, err := server.read(m.Reads[0].Segment)
-	check(t, err)
-	check(t, server.write(m.Writes[0][0], data))
+	must.OK(t, err)
+	must.OK(t, server.write(m.Writes[0][0], data))
 	equal(t, "the result, before the reply", string(result[:7]), "changed")
 	server.send(replyPlacing(m, 7))
-	check(t, receive(t, ended))
+	must.OK(t, receive(t, ended))
 	equal(t, "the number of registrations", client.Stats().Registrations, 0)
 }
 
@@ -167,6 +168,6 @@ func TestOneProcessorIsEnough(t *testing.T) {
 		for i := range 50 {
 			newMirrorCall(heap, i, 0, i*200, 0).roundTrip(testContext(t), t, client)
 		}
-		check(t, client.Close())
+		must.OK(t, client.Close())
 	}
 }

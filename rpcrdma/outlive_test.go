@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -25,15 +26,15 @@ func TestACallThatFindsTheDeviceGoneWaitsForTheNextConnection(t *testing.T) {
 			kernel, d := simtest.Use(t, nil)
 			server := serveAt(t, ":0", newProgram(t), rpcrdma.ServerConfig{})
 			client, err := rpcrdma.Dial(testContext(t), fmt.Sprint(d.Addr, ":", server.Addr().Port()), &rpcrdma.ClientConfig{Strategy: strategy})
-			check(t, err)
-			defer func() { check(t, client.Close()) }()
+			must.OK(t, err)
+			defer func() { must.OK(t, client.Close()) }()
 
 			// With the event held back, exposing the call's buffer is what notices.
 			kernel.OnCMEvent(func(sim.CMEvent) connectx.Fault { return connectx.Hold })
 			kernel.RemoveDevice(d.Name)
 			kernel.OnCMEvent(nil)
 			kernel.RestoreDevice(d.Name)
-			check(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0, 90_000, 0).Call))
+			must.OK(t, client.Call(testContext(t), &newMirrorCall(heap, 0, 0, 90_000, 0).Call))
 			kernel.Release()
 		})
 	}
@@ -54,15 +55,15 @@ func TestAClientKeepsNoMemoryOfItsLostConnections(t *testing.T) {
 		pipeline.Start(calls...)
 		for left := n; left > 0; left-- {
 			_, err := pipeline.Wait(testContext(t), calls[:1])
-			check(t, err)
-			check(t, calls[0].Err)
+			must.OK(t, err)
+			must.OK(t, calls[0].Err)
 		}
 		for _, id := range kernel.Connections() {
 			if id.Established {
 				kernel.InjectCMEvent(sim.CMEvent{ID: id.ID, Type: sim.Disconnected})
 			}
 		}
-		eventually(t, "the connection is gone", func() bool { return kernel.Usage().CMIDs == 1 })
+		must.Eventually(t, "the connection is gone", func() bool { return kernel.Usage().CMIDs == 1 })
 		var stats runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
@@ -81,9 +82,9 @@ func TestAServerKeepsNoBulkItemOfAReplyThatItRefused(t *testing.T) {
 		reply.Bulk(data)
 		return nil
 	}), rpcrdma.ServerConfig{})
-	wantError(t, dial(t, server.Addr(), rpcrdma.ClientConfig{}).Call(testContext(t), nullCall()), rpcrdma.ErrChunk)
+	must.Match(t, dial(t, server.Addr(), rpcrdma.ClientConfig{}).Call(testContext(t), nullCall()), rpcrdma.ErrChunk)
 	item := receive(t, items)
-	eventually(t, "the item is collected", func() bool {
+	must.Eventually(t, "the item is collected", func() bool {
 		runtime.GC()
 		return item.Value() == nil
 	})
@@ -119,10 +120,10 @@ func TestABufferStaysWithTheCallWhileFirmwareWillNotEndItsKey(t *testing.T) {
 				return refuse(made)
 			})
 			cancel()
-			eventually(t, "the client has tried several times", func() bool { return tries.Load() > 6 || len(ended) > 0 })
+			must.Eventually(t, "the client has tried several times", func() bool { return tries.Load() > 6 || len(ended) > 0 })
 			equal(t, "whether the call came back early", len(ended) > 0, false)
 			kernel.OnSyscall(nil)
-			wantError(t, receive(t, ended), context.Canceled)
+			must.Match(t, receive(t, ended), context.Canceled)
 			equal(t, "whether the buffer is exposed", kernel.Exposed(call.Buffers[0]), false)
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
@@ -43,11 +44,11 @@ func (p *peer) setUp(cm *rdmacm.Conn) {
 	var err error
 	p.cm = cm
 	p.pd, err = cm.Device().AllocPD()
-	check(p.t, err)
+	must.OK(p.t, err)
 	p.cq, err = cm.Device().CreateCQ(uverbs.CQConfig{Depth: 4 * peerSlots})
-	check(p.t, err)
+	must.OK(p.t, err)
 	p.qp, err = cm.CreateQP(p.pd, uverbs.QPConfig{SendCQ: p.cq, RecvCQ: p.cq, SendDepth: 8, RecvDepth: peerSlots, SendSGEs: 1, RecvSGEs: 1})
-	check(p.t, err)
+	must.OK(p.t, err)
 	p.t.Cleanup(p.close)
 	p.register(make([]byte, peerSlots*peerSlotSize), uverbs.LocalWrite)
 	for i := range peerSlots {
@@ -59,12 +60,12 @@ func (p *peer) slot(i int) []byte { return p.mrs[0].Bytes()[i*peerSlotSize:][:pe
 
 func (p *peer) postReceive(i int) {
 	_, err := p.qp.PostRecv([]uverbs.RecvWR{{ID: uint64(i), SGEs: []uverbs.SGE{p.mrs[0].SGE(p.slot(i))}}})
-	check(p.t, err)
+	must.OK(p.t, err)
 }
 
 func (p *peer) register(data []byte, access uverbs.Access) *uverbs.MR {
 	mr, err := p.pd.Register(data, access)
-	check(p.t, err)
+	must.OK(p.t, err)
 	p.mrs = append(p.mrs, mr)
 	return mr
 }
@@ -81,13 +82,13 @@ func (p *peer) close() {
 	}
 	p.closed = true
 	_ = p.cm.Disconnect()
-	check(p.t, p.qp.Close())
-	check(p.t, p.cq.Close())
+	must.OK(p.t, p.qp.Close())
+	must.OK(p.t, p.cq.Close())
 	for _, mr := range p.mrs {
-		check(p.t, mr.Close())
+		must.OK(p.t, mr.Close())
 	}
-	check(p.t, p.pd.Close())
-	check(p.t, p.cm.Close())
+	must.OK(p.t, p.pd.Close())
+	must.OK(p.t, p.cm.Close())
 }
 
 // next takes one completion, and keeps it if it is a message.
@@ -95,7 +96,7 @@ func (p *peer) next() uverbs.Completion {
 	p.t.Helper()
 	var completions [1]uverbs.Completion
 	_, err := p.cq.Wait(p.ctx, completions[:])
-	check(p.t, err)
+	must.OK(p.t, err)
 	c := completions[0]
 	if c.ID != peerSendID && c.Status == uverbs.Success {
 		m := message{raw: append([]byte(nil), p.slot(int(c.ID))[:c.Len]...)}
@@ -113,7 +114,7 @@ func (p *peer) receive() message {
 	p.t.Helper()
 	for len(p.inbox) == 0 {
 		c := p.next()
-		check(p.t, c.Err())
+		must.OK(p.t, c.Err())
 	}
 	m := p.inbox[0]
 	p.inbox = p.inbox[1:]
@@ -128,7 +129,7 @@ func (p *peer) do(request uverbs.SendWR, data []byte) error {
 	}
 	request.ID, request.Flags = peerSendID, uverbs.Signaled
 	_, err := p.qp.PostSend([]uverbs.SendWR{request})
-	check(p.t, err)
+	must.OK(p.t, err)
 	for {
 		if c := p.next(); c.ID == peerSendID {
 			return c.Err()
@@ -138,7 +139,7 @@ func (p *peer) do(request uverbs.SendWR, data []byte) error {
 
 func (p *peer) send(message []byte) {
 	p.t.Helper()
-	check(p.t, p.trySend(message))
+	must.OK(p.t, p.trySend(message))
 }
 
 func (p *peer) trySend(message []byte) error { return p.do(uverbs.SendWR{Op: uverbs.OpSend}, message) }
@@ -163,17 +164,17 @@ type scriptedServer struct {
 
 func listen(t testing.TB, d *rdmatest.Device) *scriptedServer {
 	listener, err := rdmacm.Listen(testContext(t), anyPort(d), &strict)
-	check(t, err)
-	t.Cleanup(func() { check(t, listener.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, listener.Close()) })
 	return &scriptedServer{t, listener, peerHello.Bytes()}
 }
 
 func (s *scriptedServer) accept() *peer {
 	p := &peer{t: s.t, ctx: testContext(s.t)}
 	cm, err := s.listener.Accept(p.ctx)
-	check(s.t, err)
+	must.OK(s.t, err)
 	p.setUp(cm)
-	check(s.t, cm.Accept(p.ctx, rdmacm.Params{PrivateData: s.hello}))
+	must.OK(s.t, cm.Accept(p.ctx, rdmacm.Params{PrivateData: s.hello}))
 	return p
 }
 
@@ -189,7 +190,7 @@ func (s *scriptedServer) connect(config rpcrdma.ClientConfig) (*rpcrdma.Client, 
 func (p *peer) warmUp(client *rpcrdma.Client, grant uint32) {
 	ended := start(p.ctx, client, nullCall())
 	p.send(replyTo(p.receive(), grant))
-	check(p.t, receive(p.t, ended))
+	must.OK(p.t, receive(p.t, ended))
 }
 
 func words(dst []byte, values ...uint32) []byte {
@@ -227,7 +228,7 @@ func (s scriptedClient) dial(t testing.TB, address netip.AddrPort) *peer {
 		p.setUp(cm)
 		return s.params, nil
 	})
-	check(t, err)
+	must.OK(t, err)
 	return p
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
@@ -42,14 +43,14 @@ func TestBothSidesNoticeAPeerThatVanished(t *testing.T) {
 		if len(ended) == 0 {
 			t.Fatal("the call still waits")
 		}
-		wantError(t, <-ended, uverbs.StatusRetryExceeded, oncrpc.ErrOutcomeUnknown)
+		must.Match(t, <-ended, uverbs.StatusRetryExceeded, oncrpc.ErrOutcomeUnknown)
 		equal(t, "the server's disconnects", b.server.Stats().Disconnects, 1)
 
 		// The attempt to connect again has not failed yet.
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		err := b.client.Call(ctx, nullCall())
-		if wantError(t, err, context.DeadlineExceeded); !strings.Contains(err.Error(), "the connection was down") {
+		if must.Match(t, err, context.DeadlineExceeded); !strings.Contains(err.Error(), "the connection was down") {
 			t.Errorf("the error names no cause: %v", err)
 		}
 	})
@@ -59,7 +60,7 @@ func TestABareFlushSaysWhichSideFailed(t *testing.T) {
 	withWaitingCall(t, func(t *testing.T, b *bench, ended <-chan error, _ func()) {
 		b.FailQP(b.QPs()[0].Num)
 		err := receive(t, ended)
-		if wantError(t, err, rdmacm.ErrDisconnected); !strings.Contains(err.Error(), "this side's device") {
+		if must.Match(t, err, rdmacm.ErrDisconnected); !strings.Contains(err.Error(), "this side's device") {
 			t.Errorf("the error names no side: %v", err)
 		}
 	})
@@ -69,7 +70,7 @@ func TestASlowPeerKeepsItsConnection(t *testing.T) {
 	withWaitingCall(t, func(t *testing.T, b *bench, ended <-chan error, _ func()) {
 		time.Sleep(time.Hour)
 		b.program.open()
-		check(t, receive(t, ended))
+		must.OK(t, receive(t, ended))
 		equal(t, "the disconnects", b.client.Stats().Disconnects, 0)
 	})
 }
@@ -79,7 +80,7 @@ func TestProbingResumesAfterAnIdleSpell(t *testing.T) {
 		kernel, d := simtest.Use(t, nil)
 		p := newProgram(t)
 		client := dial(t, serve(t, d, p, rpcrdma.ServerConfig{Polling: uverbs.Sleep}).Addr(), rpcrdma.ClientConfig{Polling: uverbs.Sleep})
-		check(t, client.Call(t.Context(), nullCall()))
+		must.OK(t, client.Call(t.Context(), nullCall()))
 		time.Sleep(time.Minute)
 		ended := start(context.Background(), client, &newMirrorCall(heap, 1, 8).gated().Call)
 		receive(t, p.entered)

@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -22,7 +23,7 @@ func TestLockedMemoryThatComesWhileTheRingIsFullIsNotMissed(t *testing.T) {
 	first := start(server.ctx, client, readCall(make([]byte, 4<<20)))
 	holding := server.receive()
 	second := start(server.ctx, client, readCall(make([]byte, 4<<20)))
-	eventually(t, "the second call waits for memory", func() bool { return client.Stats().MemoryStalls == 1 })
+	must.Eventually(t, "the second call waits for memory", func() bool { return client.Stats().MemoryStalls == 1 })
 
 	// Replies to callbacks fill the client's ring.
 	kernel.Inject(connectx.HoldCompletion, connectx.Match{Op: connectx.OpSend, QP: kernel.QPs()[0].Num})
@@ -30,11 +31,11 @@ func TestLockedMemoryThatComesWhileTheRingIsFullIsNotMissed(t *testing.T) {
 		server.exchange(wire.Header{XID: xid}, rpcCall(xid, procRaw, make([]byte, 3600)))
 	}
 	server.send(replyPlacing(holding, 0))
-	check(t, receive(t, first))
+	must.OK(t, receive(t, first))
 	equal(t, "the number of keys made while the ring is full", client.Stats().Registrations, 1)
 	kernel.Release()
 	server.send(replyPlacing(server.receive(), 0))
-	check(t, receive(t, second))
+	must.OK(t, receive(t, second))
 }
 
 func TestAnXIDThatComesRoundSkipsTheCallsInFlight(t *testing.T) {
@@ -48,8 +49,8 @@ func TestAnXIDThatComesRoundSkipsTheCallsInFlight(t *testing.T) {
 	next := server.receive()
 	server.send(replyTo(old, 8, 1))
 	server.send(replyTo(next, 8, 2))
-	check(t, receive(t, slowEnded))
-	check(t, receive(t, freshEnded))
+	must.OK(t, receive(t, slowEnded))
+	must.OK(t, receive(t, freshEnded))
 	equal(t, "the results", [2]uint32{slow.Results.Uint32(), fresh.Results.Uint32()}, [2]uint32{1, 2})
 }
 
@@ -63,11 +64,11 @@ func TestACallbackThatWasGivenUpDoesNotKeepAnIdleConnection(t *testing.T) {
 	ctx, cancel := context.WithCancel(testContext(t))
 	peer, callback := receive(t, p.entered), make(chan error, 1)
 	go func() { callback <- peer.Call(ctx, nullCall()) }()
-	eventually(t, "the callback is dropped", func() bool { return client.Stats().Dropped == 1 })
+	must.Eventually(t, "the callback is dropped", func() bool { return client.Stats().Dropped == 1 })
 	cancel()
-	wantError(t, receive(t, callback), oncrpc.ErrOutcomeUnknown)
+	must.Match(t, receive(t, callback), oncrpc.ErrOutcomeUnknown)
 	before := client.Stats().Disconnects
 	p.open()
-	check(t, receive(t, ended))
-	eventually(t, "the idle client is disconnected", func() bool { return client.Stats().Disconnects > before })
+	must.OK(t, receive(t, ended))
+	must.Eventually(t, "the idle client is disconnected", func() bool { return client.Stats().Disconnects > before })
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
@@ -32,14 +33,14 @@ func TestOnlyACallMarkedSafeIsResent(t *testing.T) {
 		safeEnded := start(server.ctx, client, safe)
 		first := server.receive()
 		server.close()
-		wantError(t, receive(t, unsafeEnded), oncrpc.ErrOutcomeUnknown)
+		must.Match(t, receive(t, unsafeEnded), oncrpc.ErrOutcomeUnknown)
 
 		server = listener.accept()
 		again := server.receive()
 		equal(t, "the XID of the call that was resent", again.XID, first.XID)
-		check(t, server.write(again.Writes[0][0], []byte("data")))
+		must.OK(t, server.write(again.Writes[0][0], []byte("data")))
 		server.send(replyPlacing(again, 4))
-		check(t, receive(t, safeEnded))
+		must.OK(t, receive(t, safeEnded))
 		equal(t, "the result", string(safe.Results.Bulk()), "data")
 		stats := client.Stats()
 		equal(t, "the resends and reconnects", [2]uint64{stats.Resends, stats.Reconnects}, [2]uint64{1, 1})
@@ -52,7 +53,7 @@ func TestAfterAReconnectOneCallGoesFirstAndReceivesCoverTheRest(t *testing.T) {
 		client, server := listener.connect(rpcrdma.ClientConfig{Callbacks: newProgram(t)})
 		server.warmUp(client, 128)
 		server.close()
-		eventually(t, "the client has noticed", func() bool { return client.Stats().Disconnects == 1 })
+		must.Eventually(t, "the client has noticed", func() bool { return client.Stats().Disconnects == 1 })
 		pipeline := client.Pipeline()
 		for range 100 {
 			pipeline.Start(nullCall())
@@ -69,7 +70,7 @@ func TestAfterAReconnectOneCallGoesFirstAndReceivesCoverTheRest(t *testing.T) {
 			server.send(replyTo(m, 128))
 		}
 		for _, call := range drain(server.ctx, pipeline) {
-			check(t, call.Err)
+			must.OK(t, call.Err)
 		}
 		equal(t, "the number of calls", client.Stats().Calls, 101)
 	})
@@ -81,18 +82,18 @@ func TestCallsWaitForARestartedServer(t *testing.T) {
 		patient := dial(t, server.Addr(), rpcrdma.ClientConfig{})
 		hasty := dial(t, server.Addr(), rpcrdma.ClientConfig{ReconnectTimeout: time.Second})
 		once := dial(t, server.Addr(), rpcrdma.ClientConfig{ReconnectTimeout: rpcrdma.NoReconnect})
-		check(t, server.Close())
+		must.OK(t, server.Close())
 		for _, client := range []*rpcrdma.Client{patient, hasty, once} {
-			eventually(t, "the client has noticed", func() bool { return client.Stats().Disconnects == 1 })
+			must.Eventually(t, "the client has noticed", func() bool { return client.Stats().Disconnects == 1 })
 		}
 		ended := start(testContext(t), patient, nullCall())
 		err := hasty.Call(context.Background(), nullCall())
-		wantError(t, err, rdmacm.ErrRefused)
+		must.Match(t, err, rdmacm.ErrRefused)
 		knownUnsent(t, err)
 
 		serveAt(t, server.Addr().String(), newProgram(t), rpcrdma.ServerConfig{})
-		check(t, receive(t, ended))
-		eventually(t, "a later call has connected", func() bool { return hasty.Call(testContext(t), nullCall()) == nil })
+		must.OK(t, receive(t, ended))
+		must.Eventually(t, "a later call has connected", func() bool { return hasty.Call(testContext(t), nullCall()) == nil })
 		if err := once.Call(testContext(t), nullCall()); err == nil {
 			t.Fatal("a client reconnected although it was told not to")
 		}
@@ -104,7 +105,7 @@ func TestCancellingACallInTheClientsOwnMemoryCostsNothing(t *testing.T) {
 		p := newProgram(t)
 		server := serve(t, d, p, rpcrdma.ServerConfig{})
 		client := dial(t, server.Addr(), rpcrdma.ClientConfig{Strategy: frwr.Windows, CancelGrace: time.Hour})
-		check(t, client.Call(testContext(t), nullCall()))
+		must.OK(t, client.Call(testContext(t), nullCall()))
 		calls := []*mirrorCall{newMirrorCall(heap, 1, 8), newMirrorCall(heap, 2, 9000), newMirrorCall(heap, 3, 0, 9000, 0)}
 		for _, m := range calls {
 			ctx, cancel := context.WithCancelCause(testContext(t))
@@ -112,15 +113,15 @@ func TestCancellingACallInTheClientsOwnMemoryCostsNothing(t *testing.T) {
 			receive(t, p.entered)
 			reason := errors.New("the user left")
 			cancel(reason)
-			wantError(t, receive(t, ended), context.Canceled, reason, oncrpc.ErrOutcomeUnknown)
+			must.Match(t, receive(t, ended), context.Canceled, reason, oncrpc.ErrOutcomeUnknown)
 		}
 		p.open()
-		eventually(t, "the late replies have ended their keys", func() bool {
+		must.Eventually(t, "the late replies have ended their keys", func() bool {
 			stats := client.Stats()
 			return stats.Revocations+stats.RemoteInvalidations == stats.Binds
 		})
 		equal(t, "a byte of the cancelled call's buffer", calls[2].Buffers[0][0], canaryByte)
-		check(t, client.Call(testContext(t), nullCall()))
+		must.OK(t, client.Call(testContext(t), nullCall()))
 		equal(t, "the number of disconnects", client.Stats().Disconnects, 0)
 	})
 }
@@ -140,21 +141,21 @@ func TestCancellingACallSparesItsNeighbours(t *testing.T) {
 				neighbour := start(server.ctx, client, call)
 				m := server.receive()
 				cancel()
-				eventually(t, "the call is cancelled", func() bool { return client.Stats().Cancellations == 1 })
+				must.Eventually(t, "the call is cancelled", func() bool { return client.Stats().Cancellations == 1 })
 				expect := func() {
-					wantError(t, receive(t, cancelled), context.Canceled, oncrpc.ErrOutcomeUnknown)
+					must.Match(t, receive(t, cancelled), context.Canceled, oncrpc.ErrOutcomeUnknown)
 					later := start(server.ctx, client, nullCall())
 					next := listener.accept()
 					next.send(replyTo(next.receive(), 8))
-					check(t, receive(t, later))
+					must.OK(t, receive(t, later))
 				}
 				if grace < time.Hour {
 					expect()
 				}
-				check(t, server.write(m.Writes[0][0], []byte("data")))
+				must.OK(t, server.write(m.Writes[0][0], []byte("data")))
 				// The client may close the connection before it acknowledges this.
 				_ = server.trySend(replyPlacing(m, 4))
-				check(t, receive(t, neighbour))
+				must.OK(t, receive(t, neighbour))
 				equal(t, "the neighbour's result", string(call.Results.Bulk()), "data")
 				if grace == time.Hour {
 					expect()
@@ -174,15 +175,15 @@ func TestAReplyWithinTheGraceKeepsTheConnection(t *testing.T) {
 		cancelled := start(ctx, client, idempotent(readCall(newArena(t).Alloc(8192))))
 		m := server.receive()
 		cancel()
-		eventually(t, "the call is cancelled", func() bool { return client.Stats().Cancellations == 1 })
+		must.Eventually(t, "the call is cancelled", func() bool { return client.Stats().Cancellations == 1 })
 		other := start(server.ctx, client, idempotent(nullCall())) // it does not wait for the cancelled one
 		server.send(replyTo(server.receive(), 8))
-		check(t, receive(t, other))
+		must.OK(t, receive(t, other))
 		server.send(replyPlacing(m, 0))
-		check(t, receive(t, cancelled)) // the outcome is known, so it is told
+		must.OK(t, receive(t, cancelled)) // the outcome is known, so it is told
 		server.warmUp(client, 8)
 		server.send(replyTo(slow, 8))
-		check(t, receive(t, neighbour))
+		must.OK(t, receive(t, neighbour))
 	})
 }
 
@@ -200,15 +201,15 @@ func TestCreditsHeldByCancelledCallsComeBackWithANewConnection(t *testing.T) {
 		pipeline.Start(queued)
 		pipeline.Cancel(reason)
 		equal(t, "the number of calls back", len(drain(testContext(t), pipeline)), 2)
-		wantError(t, sent.Err, reason, oncrpc.ErrOutcomeUnknown)
-		wantError(t, queued.Err, reason)
+		must.Match(t, sent.Err, reason, oncrpc.ErrOutcomeUnknown)
+		must.Match(t, queued.Err, reason)
 		knownUnsent(t, queued.Err)
 		later := start(server.ctx, client, nullCall())
 		next := listener.accept()
 		next.send(replyTo(next.receive(), 8))
-		check(t, receive(t, later))
+		must.OK(t, receive(t, later))
 		_ = server.trySend(replyTo(poll, 2)) // the client may close the connection before it acknowledges this
-		check(t, receive(t, long))
+		must.OK(t, receive(t, long))
 		equal(t, "the number of reconnects", client.Stats().Reconnects, 1)
 	})
 }
@@ -220,7 +221,7 @@ func TestCloseEndsCallsInFlightAndThoseThatWait(t *testing.T) {
 		arena := newArena(t)
 		for range 5 {
 			client := dial(t, server.Addr(), rpcrdma.ClientConfig{Strategy: strategy, CancelGrace: time.Microsecond})
-			check(t, client.Call(testContext(t), nullCall()))
+			must.OK(t, client.Call(testContext(t), nullCall()))
 			ctx, cancel := context.WithCancel(testContext(t))
 			var ended []<-chan error
 			for i := range 12 {
@@ -231,7 +232,7 @@ func TestCloseEndsCallsInFlightAndThoseThatWait(t *testing.T) {
 				receive(t, p.entered)
 			}
 			go cancel()
-			check(t, client.Close())
+			must.OK(t, client.Close())
 			for _, each := range ended {
 				if err := receive(t, each); err == nil {
 					t.Fatal("a call succeeded with no reply")

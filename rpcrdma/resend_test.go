@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/dnstest"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -23,13 +24,13 @@ func TestAReconnectStaysWithItsServer(t *testing.T) {
 	first := serveAt(t, d.Addr.String(), newProgram(t), rpcrdma.ServerConfig{IdleTimeout: 50 * time.Millisecond})
 	second := serveAt(t, d.Addr.Next().String(), newProgram(t), rpcrdma.ServerConfig{})
 	client, err := rpcrdma.Dial(testContext(t), "cluster.test.", nil)
-	check(t, err)
+	must.OK(t, err)
 	defer client.Close()
 	call := nullCall()
 	call.Idempotent = true
-	check(t, client.Call(testContext(t), call))
-	eventually(t, "the connection has ended", func() bool { return client.Stats().Disconnects > 0 })
-	check(t, client.Call(testContext(t), call))
+	must.OK(t, client.Call(testContext(t), call))
+	must.Eventually(t, "the connection has ended", func() bool { return client.Stats().Disconnects > 0 })
+	must.OK(t, client.Call(testContext(t), call))
 	if first.Stats().Connections < 2 || second.Stats().Connections > 0 {
 		t.Errorf("the servers had %d and %d connections", first.Stats().Connections, second.Stats().Connections)
 	}
@@ -40,7 +41,7 @@ func TestADialGoesOnToAnAddressOnAnotherDevice(t *testing.T) {
 	dnstest.Resolve(t, func() []netip.Addr { return []netip.Addr{d.Addr, d.Addr.Next()} })
 	serveAt(t, d.Addr.Next().String(), newProgram(t), rpcrdma.ServerConfig{})
 	client, err := rpcrdma.Dial(testContext(t), "cluster.test.", nil)
-	check(t, err)
+	must.OK(t, err)
 	defer client.Close()
 	newMirrorCall(heap, 1, 0, 100_000, 0).roundTrip(testContext(t), t, client)
 	equal(t, "the device", client.Terms().Path.Device, "mlx5_1")
@@ -63,18 +64,18 @@ func TestACachedCallOutlivesItsConnectionButNotItsServer(t *testing.T) {
 	answered := start(testContext(t), client, call)
 	receive(t, entered)
 	d.BreakConnections(t)
-	eventually(t, "the call has come again", func() bool { return len(events.of(rpcrdma.CallReceived)) == 2 })
+	must.Eventually(t, "the call has come again", func() bool { return len(events.of(rpcrdma.CallReceived)) == 2 })
 	release <- struct{}{}
-	check(t, receive(t, ended))
-	check(t, receive(t, answered))
+	must.OK(t, receive(t, ended))
+	must.OK(t, receive(t, answered))
 	equal(t, "whether it was resent", call.Resent, true)
 
 	call.Idempotent = false
 	answered = start(testContext(t), client, call)
 	receive(t, entered)
 	d.BreakConnections(t)
-	wantError(t, receive(t, answered), oncrpc.ErrOutcomeUnknown)
+	must.Match(t, receive(t, answered), oncrpc.ErrOutcomeUnknown)
 	equal(t, "whether it was resent", call.Resent, false)
-	check(t, server.Close())
-	wantError(t, receive(t, ended), context.Canceled)
+	must.OK(t, server.Close())
+	must.Match(t, receive(t, ended), context.Canceled)
 }

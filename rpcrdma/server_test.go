@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -35,7 +36,7 @@ func TestHandlersRunConcurrently(t *testing.T) {
 		}
 		p.open()
 		for _, call := range drain(testContext(t), pipeline) {
-			check(t, call.Err)
+			must.OK(t, call.Err)
 		}
 	})
 }
@@ -66,19 +67,19 @@ func TestAHandlerThatTurnsBadHarmsNoOtherCall(t *testing.T) {
 				for _, quickCalls := range []int{1, 200} {
 					client := dial(t, server.Addr(), rpcrdma.ClientConfig{})
 					for range quickCalls {
-						check(t, client.Call(ctx, nullCall()))
+						must.OK(t, client.Call(ctx, nullCall()))
 					}
 					bad := nullCall()
 					bad.Args.Uint32(1)
 					ended := start(ctx, client, bad)
 					receive(t, entered)
 					for range 20 {
-						check(t, client.Call(ctx, nullCall()))
+						must.OK(t, client.Call(ctx, nullCall()))
 					}
 					if test.want == nil {
 						release <- struct{}{}
 					}
-					wantError(t, receive(t, ended), test.want)
+					must.Match(t, receive(t, ended), test.want)
 				}
 			})
 		})
@@ -96,13 +97,13 @@ func TestShutdownLetsCallsFinish(t *testing.T) {
 
 		hasty, cancel := context.WithCancel(context.Background())
 		cancel()
-		wantError(t, server.Shutdown(hasty), context.Canceled)
-		eventually(t, "the idle connection is closed", func() bool { return idle.Stats().Disconnects == 1 })
+		must.Match(t, server.Shutdown(hasty), context.Canceled)
+		must.Eventually(t, "the idle connection is closed", func() bool { return idle.Stats().Disconnects == 1 })
 		_, err := rpcrdma.Dial(testContext(t), server.Addr().String(), nil)
-		wantError(t, err, rdmacm.ErrRefused)
+		must.Match(t, err, rdmacm.ErrRefused)
 		p.open()
-		check(t, server.Shutdown(testContext(t)))
-		check(t, receive(t, ended))
+		must.OK(t, server.Shutdown(testContext(t)))
+		must.OK(t, receive(t, ended))
 		m.verify(t)
 	})
 }
@@ -122,8 +123,8 @@ func TestShutdownEndsUnderLoadAndLosesNoReply(t *testing.T) {
 				}
 			})
 		}
-		eventually(t, "calls flow", func() bool { return succeeded.Load() > 100 })
-		check(t, server.Shutdown(ctx))
+		must.Eventually(t, "calls flow", func() bool { return succeeded.Load() > 100 })
+		must.OK(t, server.Shutdown(ctx))
 		callers.Wait()
 		equal(t, "the number of calls that succeeded", succeeded.Load(), p.runs.Load())
 	})
@@ -137,9 +138,9 @@ func TestAConnectionBeyondTheLimitIsRefusedAndTheOthersAreServed(t *testing.T) {
 		if _, rejected := errors.AsType[*rdmacm.RejectError](err); !rejected {
 			t.Fatalf("the third connection gave %v", err)
 		}
-		check(t, first.Call(testContext(t), nullCall()))
-		check(t, second.Close())
-		eventually(t, "there is room again", func() bool {
+		must.OK(t, first.Call(testContext(t), nullCall()))
+		must.OK(t, second.Close())
+		must.Eventually(t, "there is room again", func() bool {
 			third, err := rpcrdma.Dial(testContext(t), server.Addr().String(), nil)
 			return err == nil && third.Close() == nil
 		})
@@ -160,8 +161,8 @@ func TestASilentPeerIsDisconnected(t *testing.T) {
 		receive(t, mute.cm.Context().Done())
 		equal(t, "the disconnects during a slow call", client.Stats().Disconnects, before)
 		p.open()
-		check(t, receive(t, ended))
-		eventually(t, "the idle client is disconnected", func() bool { return client.Stats().Disconnects > before })
+		must.OK(t, receive(t, ended))
+		must.Eventually(t, "the idle client is disconnected", func() bool { return client.Stats().Disconnects > before })
 	})
 }
 
@@ -190,15 +191,15 @@ func TestBufferedCallsWaitTheirTurn(t *testing.T) {
 	var pipelines []oncrpc.Pipeline
 	for i := range 12 {
 		client := dial(t, server.Addr(), rpcrdma.ClientConfig{})
-		check(t, client.Call(testContext(t), nullCall()))
+		must.OK(t, client.Call(testContext(t), nullCall()))
 		pipelines = append(pipelines, client.Pipeline())
 		for range 4 {
 			calls = append(calls, newMirrorCall(heap, len(calls), 0, size, 0).gated())
 			pipelines[i].Start(&calls[len(calls)-1].Call)
 		}
 		// A call with no chunks needs no turn, and shows that the others have arrived.
-		check(t, client.Call(testContext(t), nullCall()))
-		eventually(t, "the admitted calls run", func() bool { return running.Load() == int64(min(i+1, 8)*perConnection) })
+		must.OK(t, client.Call(testContext(t), nullCall()))
+		must.Eventually(t, "the admitted calls run", func() bool { return running.Load() == int64(min(i+1, 8)*perConnection) })
 	}
 	p.open()
 	for _, pipeline := range pipelines {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -29,25 +30,25 @@ func (s *served) startRead() <-chan error {
 // wantNothing checks that, for a moment, there is neither a call nor an end to read.
 func (s *served) wantNothing() {
 	s.t.Helper()
-	check(s.t, s.SetReadDeadline(time.Now().Add(20*time.Millisecond)))
-	wantError(s.t, s.readError(), os.ErrDeadlineExceeded)
-	check(s.t, s.SetReadDeadline(time.Now().Add(patience)))
+	must.OK(s.t, s.SetReadDeadline(time.Now().Add(20*time.Millisecond)))
+	must.Match(s.t, s.readError(), os.ErrDeadlineExceeded)
+	must.OK(s.t, s.SetReadDeadline(time.Now().Add(patience)))
 }
 
 // leave ends a client's connection, and waits until the listener has noticed.
 func (r *streamRig) leave(client *peer) {
 	before := r.Stats().Disconnects
 	client.close()
-	eventually(r.t, "the connection has ended", func() bool { return r.Stats().Disconnects > before })
+	must.Eventually(r.t, "the connection has ended", func() bool { return r.Stats().Disconnects > before })
 }
 
 func TestStreamHonoursDeadlines(t *testing.T) {
 	client, server := newStreamRig(t, anyPort(rdmatest.Simulated(t)), nil, rpcrdma.StreamConfig{}).connect()
 	server.wantNothing()
 
-	check(t, server.SetDeadline(time.Time{}))
+	must.OK(t, server.SetDeadline(time.Time{}))
 	first, second := server.startRead(), server.startRead()
-	check(t, server.SetReadDeadline(time.Now().Add(5*time.Millisecond)))
+	must.OK(t, server.SetReadDeadline(time.Now().Add(5*time.Millisecond)))
 	for _, read := range []<-chan error{first, second} {
 		if err := receive(t, read); !os.IsTimeout(err) {
 			t.Fatalf("a waiting Read ended with %v; want a timeout", err)
@@ -56,14 +57,14 @@ func TestStreamHonoursDeadlines(t *testing.T) {
 
 	// A deadline that has passed fails even what could go on, and harms nothing.
 	client.post(wire.Header{}, rpcCall(1, 1, nil))
-	check(t, server.SetDeadline(time.Unix(1, 0)))
-	wantError(t, server.readError(), os.ErrDeadlineExceeded)
-	check(t, server.SetReadDeadline(time.Time{}))
+	must.OK(t, server.SetDeadline(time.Unix(1, 0)))
+	must.Match(t, server.readError(), os.ErrDeadlineExceeded)
+	must.OK(t, server.SetReadDeadline(time.Time{}))
 	server.read()
 	n, err := server.Write(marked(rpcReply(1, 1)))
-	wantError(t, err, os.ErrDeadlineExceeded)
+	must.Match(t, err, os.ErrDeadlineExceeded)
 	equal(t, "the bytes written too late", n, 0)
-	check(t, server.SetWriteDeadline(time.Time{}))
+	must.OK(t, server.SetWriteDeadline(time.Time{}))
 	server.write(rpcReply(1, 2))
 	client.wantReply(rpcReply(1, 2))
 }
@@ -79,13 +80,13 @@ func TestStreamCloseDeliversWrittenRepliesAndNoOthers(t *testing.T) {
 		waiting := server.startRead()
 		server.write(readReply(1, data))
 		_, err := server.Write(marked(rpcReply(2))[:20])
-		check(t, err)
-		check(t, server.Close())
+		must.OK(t, err)
+		must.OK(t, server.Close())
 
-		wantError(t, receive(t, waiting), net.ErrClosed)
+		must.Match(t, receive(t, waiting), net.ErrClosed)
 		_, err = server.Write([]byte{0})
 		for _, err := range []error{err, server.readError(), server.SetDeadline(time.Time{}), server.Close()} {
-			wantError(t, err, net.ErrClosed)
+			must.Match(t, err, net.ErrClosed)
 		}
 		equal(t, "the XID answered", client.receive().XID, 1)
 		wantBytes(t, "the data", buffer, data)
@@ -158,7 +159,7 @@ func TestStreamRunsAResentCallOnce(t *testing.T) {
 		client.wantReply(rpcReply(2, 22))
 		equal(t, "the old connection's end", first.readError(), io.EOF)
 		_, err := first.Write([]byte{0})
-		wantError(t, err, io.ErrClosedPipe)
+		must.Match(t, err, io.ErrClosedPipe)
 	})
 }
 
@@ -189,7 +190,7 @@ func TestStreamDoesNotRepeatACallThatMayHaveRun(t *testing.T) {
 		client, server := rig.connect()
 		client.post(wire.Header{}, nfsCall(1, nfsRemove, nil))
 		server.read()
-		check(t, server.Close())
+		must.OK(t, server.Close())
 		client.wantSilentEnd()
 
 		client, server = rig.connect()
@@ -206,10 +207,10 @@ func TestStreamListenerCloseSparesAcceptedConnections(t *testing.T) {
 		waiting := usualClient.dial(t, rig.address())
 		waiting.post(wire.Header{}, rpcCall(1, 1, nil))
 		rig.awaitCalls(2)
-		check(t, rig.Close())
-		check(t, rig.Close())
+		must.OK(t, rig.Close())
+		must.OK(t, rig.Close())
 		_, err := rig.Accept()
-		wantError(t, err, net.ErrClosed)
+		must.Match(t, err, net.ErrClosed)
 		waiting.wantSilentEnd()
 
 		client.post(wire.Header{}, rpcCall(1, 1, nil))
@@ -234,14 +235,14 @@ func TestStreamShutdownWaitsForRepliesUntilItsContextEnds(t *testing.T) {
 		ended := make(chan error, 1)
 		go func() { ended <- rig.Shutdown(ctx) }()
 		_, err := rig.Accept()
-		wantError(t, err, net.ErrClosed)
+		must.Match(t, err, net.ErrClosed)
 		quick.write(rpcReply(1))
 		quickClient.wantReply(rpcReply(1))
 		equal(t, "the end of a drained connection", quick.readError(), io.EOF)
 
 		cancel()
-		wantError(t, receive(t, ended), context.Canceled)
-		wantError(t, stuck.readError(), oncrpc.ErrServerClosed)
+		must.Match(t, receive(t, ended), context.Canceled)
+		must.Match(t, stuck.readError(), oncrpc.ErrServerClosed)
 		stuckClient.wantSilentEnd()
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/transport/recordmark"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -39,7 +40,7 @@ func newStreamRig(t testing.TB, address string, binding rpcrdma.Binding, config 
 	config.CM, config.Trace = strict, r.trace
 	var err error
 	r.StreamListener, err = rpcrdma.ListenStream(testContext(t), address, binding, &config)
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() {
 		ended, cancel := context.WithCancel(context.Background())
 		cancel()
@@ -60,8 +61,8 @@ type served struct {
 func (r *streamRig) accept() *served {
 	r.t.Helper()
 	conn, err := r.Accept()
-	check(r.t, err)
-	check(r.t, conn.SetDeadline(time.Now().Add(patience)))
+	must.OK(r.t, err)
+	must.OK(r.t, conn.SetDeadline(time.Now().Add(patience)))
 	return &served{r.t, conn, bufio.NewReader(conn)}
 }
 
@@ -80,7 +81,7 @@ func (r *streamRig) connect() (*peer, *served) {
 // awaitCalls waits until the listener has had n calls since it began.
 func (r *streamRig) awaitCalls(n int) {
 	r.t.Helper()
-	eventually(r.t, "the calls have come", func() bool { return len(r.of(rpcrdma.CallReceived)) == n })
+	must.Eventually(r.t, "the calls have come", func() bool { return len(r.of(rpcrdma.CallReceived)) == n })
 }
 
 func (s *served) read() []byte {
@@ -88,7 +89,7 @@ func (s *served) read() []byte {
 	take := func(n int) []byte {
 		data := make([]byte, n)
 		_, err := io.ReadFull(s.in, data)
-		check(s.t, err)
+		must.OK(s.t, err)
 		return data
 	}
 	size, last := recordmark.Parse(take(recordmark.Len))
@@ -104,7 +105,7 @@ func (s *served) wantCall(want []byte) {
 func (s *served) write(reply []byte) {
 	s.t.Helper()
 	_, err := s.Write(marked(reply))
-	check(s.t, err)
+	must.OK(s.t, err)
 }
 
 func marked(record []byte) []byte { return append(recordmark.Append(nil, len(record)), record...) }
@@ -135,7 +136,7 @@ func (p *peer) wantReply(want []byte) message {
 func (p *peer) wantSilentEnd() {
 	p.t.Helper()
 	receive(p.t, p.cm.Context().Done())
-	check(p.t, p.qp.Fail())
+	must.OK(p.t, p.qp.Fail())
 	p.next()
 	equal(p.t, "the number of messages before the end", len(p.inbox), 0)
 }

@@ -11,11 +11,13 @@ import (
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
-	"pgregory.net/rapid"
 )
 
 func TestStreamPassesCredentialsVerifiersAndRefusalsUnchanged(t *testing.T) {
@@ -100,13 +102,13 @@ func TestStreamBeginsAReadAtEachCallAndEachBulkArgument(t *testing.T) {
 			position := len(call) - 4096
 			client.post(wire.Header{Reads: client.offerRead(position, data)}, call[:position])
 			n, err := server.Read(buffer)
-			check(t, err)
+			must.OK(t, err)
 			wantBytes(t, "the first Read", buffer[:n], marked(call)[:4+position])
 			next := nfsCall(uint32(10+i), nfsGetAttr, nil)
 			client.post(wire.Header{}, next)
 			rig.awaitCalls(3 + 2*i)
 			n, err = server.Read(buffer)
-			check(t, err)
+			must.OK(t, err)
 			wantBytes(t, "the second Read", buffer[:n], call[position:])
 			server.wantCall(next)
 		}
@@ -155,7 +157,7 @@ func TestStreamTakesRepliesInAnyOrderAndCutAnywhere(t *testing.T) {
 		for xid := range uint32(3) {
 			client.post(wire.Header{Writes: chunks[xid : xid+1]}, nfsCall(xid, nfsRead, nil))
 		}
-		check(server.t, server.SetDeadline(time.Now().Add(patience)))
+		must.OK(server.t, server.SetDeadline(time.Now().Add(patience)))
 		for range 3 {
 			server.read()
 		}
@@ -211,7 +213,7 @@ func TestStreamBuffersNoReplyThatCannotBeSent(t *testing.T) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	_, err := server.Write(record)
-	check(t, err)
+	must.OK(t, err)
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/4 {
 		t.Errorf("Write allocated %d bytes", allocated)
@@ -225,10 +227,10 @@ func TestStreamKeepsACallThatIsAnsweredBeforeItIsRead(t *testing.T) {
 		call, got := rpcCall(1, 1, noise(1, 2000)), make([]byte, 2044)
 		client.post(wire.Header{}, call)
 		_, err := io.ReadFull(server, got[:12])
-		check(t, err)
+		must.OK(t, err)
 		server.write(rpcReply(1))
 		_, err = io.ReadFull(server, got[12:])
-		check(t, err)
+		must.OK(t, err)
 		wantBytes(t, "the call", got, marked(call))
 		client.wantReply(rpcReply(1))
 	})
@@ -279,7 +281,7 @@ func serveTCP(t testing.TB, listener net.Listener, handler oncrpc.Handler) {
 	server, ended := &oncrpc.TCPServer{Handler: handler}, make(chan error, 1)
 	go func() { ended <- server.Serve(listener) }()
 	t.Cleanup(func() {
-		check(t, server.Close())
-		wantError(t, receive(t, ended), oncrpc.ErrServerClosed)
+		must.OK(t, server.Close())
+		must.Match(t, receive(t, ended), oncrpc.ErrServerClosed)
 	})
 }

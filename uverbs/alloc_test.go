@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -51,7 +52,7 @@ func TestWakingASleeperAllocatesNothing(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, d *rdmatest.Device) {
 		r := newRig(t, d)
 		began := make(sleepSignal, 1)
-		cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep, Locker: began}))
+		cq := must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep, Locker: began}))
 		defer close(began)
 		go func() {
 			for range began {

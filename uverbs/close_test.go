@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -26,10 +27,10 @@ type zoo struct {
 
 func (r *rig) newZoo() zoo {
 	e, _ := r.pair(datagramConfig)
-	z := zoo{end: e, srq: must(e.pd.CreateSRQ(uverbs.SRQConfig{}))}
-	z.closers = []io.Closer{must(e.pd.CreateAH(must(e.qp.PathTo(e.endpoint)))), e.qp, z.srq, e.mr, e.cq, e.pd}
+	z := zoo{end: e, srq: must.Value(e.pd.CreateSRQ(uverbs.SRQConfig{}))}
+	z.closers = []io.Closer{must.Value(e.pd.CreateAH(must.Value(e.qp.PathTo(e.endpoint)))), e.qp, z.srq, e.mr, e.cq, e.pd}
 	if r.device.Attr().MemoryWindows {
-		z.closers = append([]io.Closer{must(e.pd.AllocMW())}, z.closers...)
+		z.closers = append([]io.Closer{must.Value(e.pd.AllocMW())}, z.closers...)
 	}
 	return z
 }
@@ -99,7 +100,7 @@ func closeDeviceFirst(r *rig) {
 }
 
 func closeDropsCompletions(r *rig) {
-	cq := must(r.device.CreateCQ(uverbs.CQConfig{}))
+	cq := must.Value(r.device.CreateCQ(uverbs.CQConfig{}))
 	toClosing, closing := r.connect(r.newEnd(uverbs.QPConfig{}), r.newEnd(uverbs.QPConfig{SendCQ: cq}))
 	toLiving, living := r.connect(r.newEnd(uverbs.QPConfig{}), r.newEnd(uverbs.QPConfig{SendCQ: cq}))
 	for id := range uint64(3) {
@@ -117,7 +118,7 @@ func closeDropsCompletions(r *rig) {
 // A collected runtime.Pinner would panic, and reused memory would be the peer's.
 func forgottenClose(r *rig) {
 	a, b := r.pair(uverbs.QPConfig{})
-	forgotten := must(b.pd.Register(a.memory[:8:8], uverbs.RemoteRead))
+	forgotten := must.Value(b.pd.Register(a.memory[:8:8], uverbs.RemoteRead))
 	read := uverbs.SendWR{Op: uverbs.OpRead, SGEs: a.span(8, 8), RemoteAddr: forgotten.Addr(), RKey: forgotten.RKey()}
 	runtime.GC()
 	runtime.GC()
@@ -139,7 +140,7 @@ func badSettings(r *rig) {
 		"SendCQ":         errorOf(e.pd.CreateQP(uverbs.QPConfig{})),
 		"Type":           createQP(uverbs.QPConfig{Type: 3}),
 		"RecvSGEs is -1": createQP(uverbs.QPConfig{RecvSGEs: -1}),
-		"another":        createQP(uverbs.QPConfig{RecvCQ: must(other.device.CreateCQ(uverbs.CQConfig{}))}),
+		"another":        createQP(uverbs.QPConfig{RecvCQ: must.Value(other.device.CreateCQ(uverbs.CQConfig{}))}),
 		"port is 0":      errorOf(r.device.Port(0)),
 		"port is 99":     errorOf(r.device.GIDs(99)),
 		"no room":        errorOf(e.cq.Wait(r.ctx, nil)),

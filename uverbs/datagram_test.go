@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -17,7 +18,7 @@ func TestConformanceDatagrams(t *testing.T) {
 var datagramConfig = uverbs.QPConfig{Type: uverbs.UD, MaxInline: 16}
 
 func (e *end) destination(peer *end) *uverbs.Destination {
-	return must(e.pd.CreateAH(must(e.qp.PathTo(peer.endpoint)))).Destination(peer.endpoint.QPNum, peer.endpoint.QKey)
+	return must.Value(e.pd.CreateAH(must.Value(e.qp.PathTo(peer.endpoint)))).Destination(peer.endpoint.QPNum, peer.endpoint.QKey)
 }
 
 func askAndReply(r *rig, addr netip.Addr) {
@@ -26,7 +27,7 @@ func askAndReply(r *rig, addr netip.Addr) {
 	}
 	a, b := r.newEnd(datagramConfig), r.newEnd(datagramConfig)
 	for _, e := range []*end{a, b} {
-		e.endpoint = must(e.qp.Init(&uverbs.InitConfig{Source: addr, QKey: qkey, TrafficClass: 0x68}))
+		e.endpoint = must.Value(e.qp.Init(&uverbs.InitConfig{Source: addr, QKey: qkey, TrafficClass: 0x68}))
 		e.receive(1, e.span(0, 200))
 	}
 	a.send(uverbs.SendWR{Op: uverbs.OpSendImm, Imm: 77, SGEs: a.span(1000, 100), To: a.destination(b)})
@@ -36,9 +37,9 @@ func askAndReply(r *rig, addr netip.Addr) {
 	r.equal("source", c.SourceQP, a.qp.Num())
 	r.same(b.memory[uverbs.GRHSize:c.Len], a.memory[1000:1100])
 
-	path := must(r.device.ReplyPath(0, &c, b.memory))
-	r.equal("path", path, must(b.qp.PathTo(a.endpoint)))
-	b.send(uverbs.SendWR{Inline: []byte("reply"), To: must(b.pd.CreateAH(path)).Destination(c.SourceQP, qkey)})
+	path := must.Value(r.device.ReplyPath(0, &c, b.memory))
+	r.equal("path", path, must.Value(b.qp.PathTo(a.endpoint)))
+	b.send(uverbs.SendWR{Inline: []byte("reply"), To: must.Value(b.pd.CreateAH(path)).Destination(c.SourceQP, qkey)})
 	r.same(a.memory[uverbs.GRHSize:a.succeeds(1, uverbs.OpRecv).Len], []byte("reply"))
 }
 
@@ -71,8 +72,8 @@ func wrongQKey(r *rig) {
 func badAddresses(r *rig) {
 	a, b := r.pair(datagramConfig)
 	post := func(request uverbs.SendWR) error { return errorOf(a.qp.PostSend([]uverbs.SendWR{request})) }
-	path := must(a.qp.PathTo(b.endpoint))
-	ah := must(a.pd.CreateAH(path))
+	path := must.Value(a.qp.PathTo(b.endpoint))
+	ah := must.Value(a.pd.CreateAH(path))
 	to := ah.Destination(b.qp.Num(), qkey)
 	r.refused(post(uverbs.SendWR{}), uverbs.ErrInvalidRequest, "To")
 	r.refused(post(uverbs.SendWR{To: &uverbs.Destination{}}), uverbs.ErrInvalidRequest, "address handle")
@@ -81,7 +82,7 @@ func badAddresses(r *rig) {
 	r.refused(post(uverbs.SendWR{To: to}), uverbs.ErrClosed, "address handle")
 	r.refused(a.qp.Connect(b.endpoint), uverbs.ErrInvalidArgument, "CreateAH")
 	r.refused(errorOf(r.device.ReplyPath(0, &uverbs.Completion{Op: uverbs.OpRecv}, nil)), uverbs.ErrInvalidArgument, "40 bytes")
-	if must(r.device.Port(path.Port)).LinkLayer == uverbs.Ethernet {
+	if must.Value(r.device.Port(path.Port)).LinkLayer == uverbs.Ethernet {
 		r.refused(errorOf(a.pd.CreateAH(uverbs.AHAttr{LID: 1})), uverbs.ErrInvalidArgument, "GID")
 		path.GIDIndex = 200
 		r.refused(errorOf(a.pd.CreateAH(path)), uverbs.ErrInvalidArgument, "200")

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -23,7 +24,7 @@ func TestConformanceDevice(t *testing.T) {
 
 func (r *rig) listing() uverbs.DeviceInfo {
 	r.Helper()
-	devices := must(uverbs.Devices())
+	devices := must.Value(uverbs.Devices())
 	i := slices.IndexFunc(devices, func(d uverbs.DeviceInfo) bool { return d.Name == r.on.Name })
 	if i < 0 {
 		r.Fatalf("%s is not among %+v", r.on.Name, devices)
@@ -39,20 +40,20 @@ func listed(r *rig) {
 
 func namesAsTyped(r *rig) {
 	for _, name := range []string{strings.ToUpper(r.on.Name), " " + r.on.Name + "\n"} {
-		device := must(uverbs.Open(name))
+		device := must.Value(uverbs.Open(name))
 		r.equal("name", device.Name(), r.on.Name)
 		r.ok(device.Close())
 	}
-	r.ok(must(uverbs.Open("")).Close())
+	r.ok(must.Value(uverbs.Open("")).Close())
 	r.refused(errorOf(uverbs.Open("nonesuch")), uverbs.ErrNoDevice, "nonesuch", r.on.Name)
 }
 
 func portAndGID(r *rig) {
-	gid := must(r.device.GIDFor(r.on.Addr))
-	r.equal("listed", slices.Contains(must(r.device.GIDs(gid.Port)), gid), true)
-	r.equal("among the addresses", slices.Contains(must(r.device.Addrs(0)), uverbs.PortAddr{Addr: r.on.Addr, Interface: r.on.Netdev, GID: gid}), true)
-	r.equal("IPv4 in IPv6's form", must(r.device.GIDFor(netip.AddrFrom16(r.on.Addr.As16()))), gid)
-	port := must(r.device.Port(gid.Port))
+	gid := must.Value(r.device.GIDFor(r.on.Addr))
+	r.equal("listed", slices.Contains(must.Value(r.device.GIDs(gid.Port)), gid), true)
+	r.equal("among the addresses", slices.Contains(must.Value(r.device.Addrs(0)), uverbs.PortAddr{Addr: r.on.Addr, Interface: r.on.Netdev, GID: gid}), true)
+	r.equal("IPv4 in IPv6's form", must.Value(r.device.GIDFor(netip.AddrFrom16(r.on.Addr.As16()))), gid)
+	port := must.Value(r.device.Port(gid.Port))
 	if port.State != rdmanl.PortActive || port.ActiveMTU < 256 || port.ActiveMTU > port.MaxMTU {
 		r.Errorf("port %+v", port)
 	}
@@ -88,12 +89,12 @@ func cannotBeOpened(r *rig) {
 }
 
 func pinnedBytes(r *rig) {
-	pd, kernel := must(r.device.AllocPD()), sys.Current()
+	pd, kernel := must.Value(r.device.AllocPD()), sys.Current()
 	page, before := kernel.PageSize(), kernel.Ledger().Pinned()
-	whole := must(pd.Register(make([]byte, 3*page), 0))
+	whole := must.Value(pd.Register(make([]byte, 3*page), 0))
 	toNextPage := page - int(whole.Addr()%uint64(page))
 	r.ok(whole.Close())
-	straddling := must(pd.Register(whole.Bytes()[toNextPage-1:][:2], 0))
+	straddling := must.Value(pd.Register(whole.Bytes()[toNextPage-1:][:2], 0))
 	r.equal("pinned by two bytes on two pages", kernel.Ledger().Pinned()-before, int64(2*page))
 	r.ok(straddling.Close())
 	r.equal("pinned after Close", kernel.Ledger().Pinned(), before)

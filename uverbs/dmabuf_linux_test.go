@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -28,7 +29,7 @@ func TestADMABufMovesDataBothWays(t *testing.T) {
 	r.refused(errorOf(b.pd.RegisterDMABuf(uverbs.DMABuf{FD: part.FD, Offset: 1, Len: 1}, 0)), uverbs.ErrInvalidArgument, "1 bytes into a page")
 
 	r.on.LimitLockedMemory(t, 0)
-	b.mr = must(b.pd.RegisterDMABuf(part, everything|uverbs.RelaxedOrdering))
+	b.mr = must.Value(b.pd.RegisterDMABuf(part, everything|uverbs.RelaxedOrdering))
 	r.ok(file.Close())
 	if key := stage.CardReport(t).Keys[b.mr.RKey()]; key.Start != addr || key.Length != length || !key.RelaxedWrites {
 		t.Errorf("the key is %+v", key)
@@ -47,5 +48,5 @@ func TestADMABufMovesDataBothWays(t *testing.T) {
 func TestSoftRoCERefusesADMABuf(t *testing.T) {
 	r := newRig(t, rdmatest.Guest(t))
 	file, _ := stage.DMABuf(t, 4096)
-	r.refused(errorOf(must(r.device.AllocPD()).RegisterDMABuf(uverbs.DMABuf{FD: int(file.Fd()), Len: 4096}, 0)), uverbs.ErrUnsupported, "mlx5")
+	r.refused(errorOf(must.Value(r.device.AllocPD()).RegisterDMABuf(uverbs.DMABuf{FD: int(file.Fd()), Len: 4096}, 0)), uverbs.ErrUnsupported, "mlx5")
 }

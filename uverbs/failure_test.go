@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -23,10 +24,10 @@ func remoteAccess(r *rig) {
 		"before start":  func(_ *end, write *uverbs.SendWR) { write.RemoteAddr-- },
 		"closed region": func(b *end, _ *uverbs.SendWR) { r.ok(b.mr.Close()) },
 		"read-only": func(b *end, write *uverbs.SendWR) {
-			write.RKey = must(b.pd.Register(b.memory, uverbs.RemoteRead)).RKey()
+			write.RKey = must.Value(b.pd.Register(b.memory, uverbs.RemoteRead)).RKey()
 		},
 		"another domain": func(b *end, write *uverbs.SendWR) {
-			write.RKey = must(must(r.device.AllocPD()).Register(b.memory, remote)).RKey()
+			write.RKey = must.Value(must.Value(r.device.AllocPD()).Register(b.memory, remote)).RKey()
 		},
 	} {
 		r.Log(name)
@@ -37,7 +38,7 @@ func remoteAccess(r *rig) {
 		a.fails(1, uverbs.StatusRemoteAccess)
 		a.fails(2, uverbs.StatusFlushed)
 		r.same(b.memory, make([]byte, memorySize))
-		r.equal("state", must(a.qp.Query()).State, uverbs.StateError)
+		r.equal("state", must.Value(a.qp.Query()).State, uverbs.StateError)
 	}
 }
 
@@ -106,7 +107,7 @@ func flush(r *rig) {
 func flushAfterFailure(r *rig) {
 	a, _ := r.pair(uverbs.QPConfig{})
 	a.send(uverbs.SendWR{ID: 1, Op: uverbs.OpWrite, SGEs: a.span(0, 8), RKey: 1})
-	for must(a.qp.Query()).State != uverbs.StateError {
+	for must.Value(a.qp.Query()).State != uverbs.StateError {
 		r.ok(r.ctx.Err())
 	}
 	a.receive(2, nil)
@@ -168,7 +169,7 @@ func invalidRequests(r *rig) {
 }
 
 func overrun(r *rig) {
-	cq := must(r.device.CreateCQ(uverbs.CQConfig{Depth: 3}))
+	cq := must.Value(r.device.CreateCQ(uverbs.CQConfig{Depth: 3}))
 	e := r.newEnd(uverbs.QPConfig{SendCQ: cq, RecvDepth: 4 * cq.Depth()}).init()
 	r.ok(errorOf(e.qp.PostRecv(make([]uverbs.RecvWR, 4*cq.Depth()))))
 	r.ok(e.qp.Fail())

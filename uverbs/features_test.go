@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -15,7 +16,7 @@ import (
 func TestRelaxedOrderingMovesTheSameBytes(t *testing.T) {
 	conform(t, trial{"write and read", func(r *rig) {
 		a, b := r.pair(uverbs.QPConfig{})
-		b.mr = must(b.pd.Register(b.memory, everything|uverbs.RelaxedOrdering))
+		b.mr = must.Value(b.pd.Register(b.memory, everything|uverbs.RelaxedOrdering))
 		a.run(b.aim(uverbs.SendWR{Op: uverbs.OpWrite, SGEs: a.span(0, 5000)}, 3), uverbs.OpWrite)
 		r.same(b.memory[3:5003], a.memory[:5000])
 		a.run(b.aim(uverbs.SendWR{Op: uverbs.OpRead, SGEs: a.span(6000, 5000)}, 3), uverbs.OpRead)
@@ -26,10 +27,10 @@ func TestRelaxedOrderingMovesTheSameBytes(t *testing.T) {
 
 func TestOnlyAKeyThatAskedForRelaxedOrderingHasIt(t *testing.T) {
 	r := newRig(t, rdmatest.MLX5(t))
-	pd := must(r.device.AllocPD())
+	pd := must.Value(r.device.AllocPD())
 	// In turn, since the driver keeps the keys of closed regions for later ones.
 	for _, ordering := range []uverbs.Access{0, uverbs.RelaxedOrdering, 0, uverbs.RelaxedOrdering} {
-		mr := must(pd.Register(make([]byte, 9000), uverbs.RemoteWrite|ordering))
+		mr := must.Value(pd.Register(make([]byte, 9000), uverbs.RemoteWrite|ordering))
 		key, live := stage.CardReport(t).Keys[mr.RKey()]
 		if want := ordering != 0; !live || key.RelaxedWrites != want || key.RelaxedReads != want {
 			t.Errorf("with %#x the key is %+v", ordering, key)
@@ -51,12 +52,12 @@ func TestTimestamps(t *testing.T) {
 		a, b := r.connect(r.newEnd(uverbs.QPConfig{SendCQ: cq, SendDepth: 4, SignalAll: true}), r.newEnd(uverbs.QPConfig{}))
 		write := b.aim(uverbs.SendWR{Op: uverbs.OpWrite, SGEs: a.span(0, 100)}, 0)
 		for range 10 { // round the ring
-			last := must(r.device.Now())
+			last := must.Value(r.device.Now())
 			a.send(write, write, write)
 			for done, left := make([]uverbs.Completion, 5), 3; left > 0; {
-				n := must(cq.Wait(r.ctx, done))
+				n := must.Value(cq.Wait(r.ctx, done))
 				r.equal("the number of times", len(cq.Times()), n)
-				for _, when := range append(cq.Times(), must(r.device.Now()))[:n+1] {
+				for _, when := range append(cq.Times(), must.Value(r.device.Now()))[:n+1] {
 					if when.Before(last) {
 						r.Fatalf("%v comes after %v", when, last)
 					}
@@ -68,9 +69,9 @@ func TestTimestamps(t *testing.T) {
 		r.same(b.memory[:100], a.memory[:100])
 
 		// Each reading of the device's clock lies between two of the host's.
-		outerStart, start, innerStart := time.Now(), must(r.device.Now()), time.Now()
+		outerStart, start, innerStart := time.Now(), must.Value(r.device.Now()), time.Now()
 		time.Sleep(50 * time.Millisecond)
-		inner, end, outer := time.Since(innerStart), must(r.device.Now()), time.Since(outerStart)
+		inner, end, outer := time.Since(innerStart), must.Value(r.device.Now()), time.Since(outerStart)
 		if took := end.Sub(start); took < inner*99/100 || took > outer*101/100 || time.Since(end).Abs() > time.Hour {
 			r.Errorf("the device's clock says %v, and went on by %v in %v to %v", end, took, inner, outer)
 		}
@@ -88,7 +89,7 @@ func TestTimestamps(t *testing.T) {
 
 func TestModeration(t *testing.T) {
 	conform(t, trial{"a lone completion still wakes the waiter", func(r *rig) {
-		cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep}))
+		cq := must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep}))
 		err := cq.Moderate(16, 2*time.Millisecond)
 		if r.device.Driver() == "rxe" {
 			r.refused(err, uverbs.ErrUnsupported, "cannot hold interrupts back")
@@ -139,14 +140,14 @@ func TestQueuesSpreadOverTheInterrupts(t *testing.T) {
 	vectors := r.device.Attr().CompletionVectors
 	spread := min(vectors, runtime.NumCPU())
 	for range 3 * spread {
-		must(r.device.CreateCQ(uverbs.CQConfig{}))
+		must.Value(r.device.CreateCQ(uverbs.CQConfig{}))
 	}
 	want := map[uint32]int{}
 	for vector := range spread {
 		want[uint32(vector)] = 3
 	}
-	must(r.device.CreateCQ(uverbs.CQConfig{Vector: vectors}))
-	must(r.device.CreateCQ(uverbs.CQConfig{Vector: 3}))
+	must.Value(r.device.CreateCQ(uverbs.CQConfig{Vector: vectors}))
+	must.Value(r.device.CreateCQ(uverbs.CQConfig{Vector: 3}))
 	want[0]++
 	want[3]++
 	for vector, queues := range kernel.QueuesByVector() {
@@ -166,10 +167,10 @@ func TestPortsAreAskedOnlyWhenNeeded(t *testing.T) {
 	r.equal("netlink requests to open a device", calls[sim.NetlinkRequest], 2)
 	r.equal("queries of a port to open a device", calls[sim.QueryPort], 0)
 	e := r.newEnd(uverbs.QPConfig{Type: uverbs.UD}).init()
-	path := must(e.qp.PathTo(e.endpoint))
+	path := must.Value(e.qp.PathTo(e.endpoint))
 	before, began := calls[sim.QueryPort], time.Now()
 	for range 100 {
-		r.ok(must(e.pd.CreateAH(path)).Close())
+		r.ok(must.Value(e.pd.CreateAH(path)).Close())
 	}
 	if queries := calls[sim.QueryPort] - before; queries > 1+int(time.Since(began).Seconds()) {
 		t.Errorf("100 address handles made %d queries of the port", queries)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -24,12 +25,12 @@ func TestTheGIDIsThatOfThePeersInterface(t *testing.T) {
 		stage.IP(t, "route", "add", fmt.Sprintf("198.18.%d.0/24", i), "dev", name)
 	}
 	for i, name := range vlans {
-		index := must(net.InterfaceByName(name)).Index
+		index := must.Value(net.InterfaceByName(name)).Index
 		addrs := r.awaitAddrs(name, 2)
 		for peer, source := range map[string]netip.Addr{
 			fmt.Sprintf("198.18.%d.9", i): netip.MustParseAddr(own), "fe80::9%" + name: addrs[1].Addr, fmt.Sprint("fe80::9%", index): addrs[1].Addr,
 		} {
-			gid := must(r.device.GIDFor(netip.MustParseAddr(peer)))
+			gid := must.Value(r.device.GIDFor(netip.MustParseAddr(peer)))
 			r.equal("to "+peer, gid, uverbs.GIDEntry{Addr: source, Port: 1, Index: gid.Index, Type: uverbs.GIDRoCEv2, Ifindex: index})
 		}
 	}
@@ -39,7 +40,7 @@ func TestTheGIDIsThatOfThePeersInterface(t *testing.T) {
 // awaitAddrs returns those of an interface, IPv4 first, once it has so many.
 func (r *rig) awaitAddrs(netdev string, count int) []uverbs.PortAddr {
 	for {
-		if addrs := slices.DeleteFunc(must(r.device.Addrs(1)), func(a uverbs.PortAddr) bool { return a.Interface != netdev }); len(addrs) >= count {
+		if addrs := slices.DeleteFunc(must.Value(r.device.Addrs(1)), func(a uverbs.PortAddr) bool { return a.Interface != netdev }); len(addrs) >= count {
 			return addrs
 		}
 		r.event(uverbs.EventGIDChanged)

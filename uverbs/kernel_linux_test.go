@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -33,13 +34,13 @@ func TestLockedMemoryLimitOfARealKernel(t *testing.T) {
 func TestOnlyAnEffectiveCapabilityLiftsTheLimit(t *testing.T) {
 	const limit = 1 << 20
 	r := newRig(t, rdmatest.Guest(t))
-	pd, memory := must(r.device.AllocPD()), make([]byte, 2*limit)
+	pd, memory := must.Value(r.device.AllocPD()), make([]byte, 2*limit)
 	var old unix.Rlimit
 	r.ok(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old))
 	r.ok(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: old.Max}))
 	defer func() { r.ok(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old)) }()
 	r.equal("limit with the capability", sys.Current().LockLimit(), int64(sys.Unlimited))
-	r.ok(must(pd.Register(memory, 0)).Close())
+	r.ok(must.Value(pd.Register(memory, 0)).Close())
 
 	runtime.LockOSThread() // for good, so that the changed thread ends
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
@@ -55,12 +56,12 @@ func TestConformanceOfTheProcess(t *testing.T) {
 }
 
 func mappedMemory(r *rig) {
-	pd := must(r.device.AllocPD())
-	readOnly := must(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
+	pd := must.Value(r.device.AllocPD())
+	readOnly := must.Value(unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_ANONYMOUS))
 	r.refused(errorOf(pd.Register(readOnly, uverbs.LocalWrite)), unix.EFAULT, "read-only")
 	r.refused(errorOf(pd.Register(readOnly, uverbs.WindowBind)), unix.EFAULT, "read-only")
 	// Linux 6.1 pins everything for writing.
-	release := must(os.ReadFile("/proc/sys/kernel/osrelease"))
+	release := must.Value(os.ReadFile("/proc/sys/kernel/osrelease"))
 	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); !r.on.Simulated && bytes.HasPrefix(release, []byte("6.1.")) {
 		r.refused(err, unix.EFAULT, "read-only")
 	} else {
@@ -118,14 +119,14 @@ func startingPrograms(r *rig) {
 func TestManyGIDs(t *testing.T) {
 	const added = 40
 	on, _ := rdmatest.Veth(t)
-	r, link := newRig(t, on), must(netlink.LinkByName(on.Netdev))
+	r, link := newRig(t, on), must.Value(netlink.LinkByName(on.Netdev))
 	last := netip.MustParseAddr("203.0.113.0")
 	for range added {
 		last = last.Next()
-		r.ok(netlink.AddrAdd(link, must(netlink.ParseAddr(last.String()+"/32"))))
+		r.ok(netlink.AddrAdd(link, must.Value(netlink.ParseAddr(last.String()+"/32"))))
 	}
-	for !slices.ContainsFunc(must(r.device.GIDs(1)), func(e uverbs.GIDEntry) bool { return e.Addr == last }) {
+	for !slices.ContainsFunc(must.Value(r.device.GIDs(1)), func(e uverbs.GIDEntry) bool { return e.Addr == last }) {
 		r.equal("port", r.event(uverbs.EventGIDChanged).Port, 1)
 	}
-	r.equal("more than were added", len(must(r.device.GIDs(1))) > added, true)
+	r.equal("more than were added", len(must.Value(r.device.GIDs(1))) > added, true)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -34,14 +35,14 @@ func TestTheKeyOfAClosedRegionIsGivenOutAgain(t *testing.T) {
 	onConnectX(t, func(r *rig) {
 		peer, owner := r.pair(uverbs.QPConfig{})
 		page := owner.memory[:8]
-		mr := must(owner.pd.Register(page, remote))
+		mr := must.Value(owner.pd.Register(page, remote))
 		stale := uverbs.SendWR{Op: uverbs.OpWrite, SGEs: peer.span(0, 8), RemoteAddr: mr.Addr(), RKey: mr.RKey()}
 		// Linux 6.12 gives it to the very next. Linux 6.1 first goes through the values of its low byte.
 		for tries := 0; tries == 0 || mr.RKey() != stale.RKey; tries++ {
 			if r.ok(mr.Close()); tries > 256 {
 				r.Fatal("no later region had the key")
 			}
-			mr = must(owner.pd.Register(page, remote))
+			mr = must.Value(owner.pd.Register(page, remote))
 		}
 		peer.run(stale, uverbs.OpWrite)
 		r.same(page, peer.memory[:8])
@@ -52,7 +53,7 @@ func TestQueuesAreAsDeepAsTheCardAllows(t *testing.T) {
 	onConnectX(t, func(r *rig) {
 		r.on.LimitLockedMemory(r, rdmatest.Unlimited)
 		e := r.newEnd(uverbs.QPConfig{RecvDepth: 1 << 15}).init()
-		r.equal("receives", must(e.qp.PostRecv(make([]uverbs.RecvWR, 1<<15))), 1<<15)
+		r.equal("receives", must.Value(e.qp.PostRecv(make([]uverbs.RecvWR, 1<<15))), 1<<15)
 		r.newEnd(uverbs.QPConfig{Type: uverbs.UD, SendDepth: 1 << 14})
 		// What was granted can be asked for.
 		r.newEnd(r.newEnd(uverbs.QPConfig{SendSGEs: 30, RecvSGEs: 30}).qp.Config())
@@ -63,7 +64,7 @@ func TestQueuesAreAsDeepAsTheCardAllows(t *testing.T) {
 func TestAMessageBeyondTheCardsLongestIsRefusedAtThePost(t *testing.T) {
 	onConnectX(t, func(r *rig) {
 		a, b := r.pair(uverbs.QPConfig{SendSGEs: 2})
-		longest := must(r.device.Port(1)).MaxMessage
+		longest := must.Value(r.device.Port(1)).MaxMessage
 		r.equal("the longest message", longest, uint32(1<<30))
 		for _, list := range [][]uverbs.SGE{{{Len: longest + 1}}, {{Len: longest}, {Len: 1}}} {
 			r.refused(errorOf(a.qp.PostSend([]uverbs.SendWR{{Op: uverbs.OpWrite, SGEs: list}})), uverbs.ErrInvalidRequest, "1073741824")
@@ -75,13 +76,13 @@ func TestAMessageBeyondTheCardsLongestIsRefusedAtThePost(t *testing.T) {
 func TestAReplyKeepsTheSendersVersionOfRoCE(t *testing.T) {
 	onConnectX(t, func(r *rig) {
 		a, b := r.pair(datagramConfig)
-		gids := slices.DeleteFunc(must(r.device.GIDs(1)), func(g uverbs.GIDEntry) bool { return g.Addr.IsLinkLocalUnicast() })
+		gids := slices.DeleteFunc(must.Value(r.device.GIDs(1)), func(g uverbs.GIDEntry) bool { return g.Addr.IsLinkLocalUnicast() })
 		r.equal("GIDs, of two versions of IP and of RoCE", len(gids), 4)
 		for _, gid := range gids {
 			b.receive(1, b.span(0, 100))
-			a.send(uverbs.SendWR{To: must(a.pd.CreateAH(uverbs.AHAttr{GID: gid.Addr, GIDIndex: gid.Index})).Destination(b.qp.Num(), qkey)})
+			a.send(uverbs.SendWR{To: must.Value(a.pd.CreateAH(uverbs.AHAttr{GID: gid.Addr, GIDIndex: gid.Index})).Destination(b.qp.Num(), qkey)})
 			c := b.succeeds(1, uverbs.OpRecv)
-			r.equal("the way back", must(r.device.ReplyPath(1, &c, b.memory)), uverbs.AHAttr{Port: 1, GID: gid.Addr, GIDIndex: gid.Index})
+			r.equal("the way back", must.Value(r.device.ReplyPath(1, &c, b.memory)), uverbs.AHAttr{Port: 1, GID: gid.Addr, GIDIndex: gid.Index})
 		}
 	})
 }
@@ -103,7 +104,7 @@ func TestALinkThatGoesDownFailsRequestsAndComesBack(t *testing.T) {
 		a, _ := r.pair(uverbs.QPConfig{})
 		r.on.LinkDown(r)
 		r.equal("port", r.event(uverbs.EventPortDown).Port, 1)
-		r.equal("state", must(r.device.Port(1)).State, rdmanl.PortDown)
+		r.equal("state", must.Value(r.device.Port(1)).State, rdmanl.PortDown)
 		a.send(uverbs.SendWR{Op: uverbs.OpWrite})
 		a.fails(0, uverbs.StatusRetryExceeded)
 		r.on.LinkUp(r)
@@ -138,7 +139,7 @@ func TestACardThatDiesIsRemoved(t *testing.T) {
 // removal ends a device under a wait, and under commands that never pause.
 func removal(r *rig, polling uverbs.Polling, remove func()) {
 	z, began := r.newZoo(), make(sleepSignal, 1)
-	cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
+	cq := must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
 	result := waitInBackground(began, func() error { return errorOf(cq.Wait(r.ctx, make([]uverbs.Completion, 1))) })
 	commands := make(chan error)
 	go func() {
@@ -166,7 +167,7 @@ func TestQueuesCountAsLockedMemory(t *testing.T) {
 	onConnectX(t, func(r *rig) {
 		const limit = 256 << 10
 		r.on.LimitLockedMemory(r, limit)
-		pd, cq := must(r.device.AllocPD()), must(r.device.CreateCQ(uverbs.CQConfig{}))
+		pd, cq := must.Value(r.device.AllocPD()), must.Value(r.device.CreateCQ(uverbs.CQConfig{}))
 		r.lacksLockedMemory(errorOf(r.device.CreateCQ(uverbs.CQConfig{Depth: 10000})), limit, 10000*64)
 		r.lacksLockedMemory(errorOf(pd.CreateQP(uverbs.QPConfig{SendCQ: cq, SendDepth: 2000})), limit, 2000*64)
 		r.lacksLockedMemory(errorOf(pd.CreateSRQ(uverbs.SRQConfig{Depth: 10000})), limit, 10000*32)

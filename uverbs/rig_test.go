@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -69,24 +70,12 @@ func conform(t *testing.T, trials ...trial) {
 	})
 }
 
-func (r *rig) onInfiniBand() bool { return must(r.device.Port(1)).LinkLayer == uverbs.InfiniBand }
+func (r *rig) onInfiniBand() bool { return must.Value(r.device.Port(1)).LinkLayer == uverbs.InfiniBand }
 
 func (r *rig) ok(err error) {
 	r.Helper()
 	if err != nil {
 		r.Fatal(err)
-	}
-}
-
-// must is for set-up that is not the subject of a test.
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
 	}
 }
 
@@ -143,18 +132,18 @@ type end struct {
 }
 
 func (r *rig) newEnd(config uverbs.QPConfig) *end {
-	e := &end{rig: r, pd: must(r.device.AllocPD()), cq: config.SendCQ, memory: make([]byte, memorySize)}
+	e := &end{rig: r, pd: must.Value(r.device.AllocPD()), cq: config.SendCQ, memory: make([]byte, memorySize)}
 	_, _ = rand.NewChaCha8([32]byte{byte(len(r.Name()))}).Read(e.memory)
 	if e.cq == nil {
-		e.cq = must(r.device.CreateCQ(uverbs.CQConfig{Depth: 1000}))
+		e.cq = must.Value(r.device.CreateCQ(uverbs.CQConfig{Depth: 1000}))
 	}
 	config.SendCQ = e.cq
-	e.mr, e.qp = must(e.pd.Register(e.memory, everything)), must(e.pd.CreateQP(config))
+	e.mr, e.qp = must.Value(e.pd.Register(e.memory, everything)), must.Value(e.pd.CreateQP(config))
 	return e
 }
 
 func (e *end) init() *end {
-	e.endpoint = must(e.qp.Init(&uverbs.InitConfig{Source: e.on.Addr, Access: remote, QKey: qkey}))
+	e.endpoint = must.Value(e.qp.Init(&uverbs.InitConfig{Source: e.on.Addr, Access: remote, QKey: qkey}))
 	return e
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -32,13 +33,13 @@ func TestUnusableDevicesAreListedAndPassedOver(t *testing.T) {
 		sim.DeviceConfig{Name: "theirs", OpenError: syscall.EPERM}, sim.DeviceConfig{Name: "down"}, sim.DeviceConfig{Name: "ours"}))
 	kernel.SetLink("down", false)
 	r := &rig{T: t}
-	devices := must(uverbs.Devices())
+	devices := must.Value(uverbs.Devices())
 	r.refused(devices[0].Err, uverbs.ErrUnsupported, "driver is irdma")
 	r.refused(devices[1].Err, uverbs.ErrUnsupported, "version 6", "1 to 1")
 	r.refused(devices[2].Err, syscall.EPERM, "device plugin")
 	r.ok(errors.Join(devices[3].Err, devices[4].Err))
 	r.refused(errorOf(uverbs.Open("irdma0")), uverbs.ErrUnsupported, "irdma0")
-	device := must(uverbs.Open(""))
+	device := must.Value(uverbs.Open(""))
 	r.equal("first usable device", device.Name(), "ours")
 	r.ok(device.Close())
 }
@@ -46,7 +47,7 @@ func TestUnusableDevicesAreListedAndPassedOver(t *testing.T) {
 func TestHostWithoutRDMA(t *testing.T) {
 	simtest.Use(t, &sim.Config{NoRDMA: true})
 	r := &rig{T: t}
-	r.equal("devices", len(must(uverbs.Devices())), 0)
+	r.equal("devices", len(must.Value(uverbs.Devices())), 0)
 	r.refused(errorOf(uverbs.Open("")), uverbs.ErrNoDevice, "rdma link add")
 }
 
@@ -63,9 +64,9 @@ func TestOpenPrefersADeviceThatCanConnect(t *testing.T) {
 			if kernel, _ := simtest.Use(t, adapters(shapes[:count+1]...)); count > 0 {
 				kernel.SetLink("down", false)
 			}
-			device := must(uverbs.Open(""))
+			device := must.Value(uverbs.Open(""))
 			(&rig{T: t}).equal("device", device.Name(), want)
-			check(device.Close())
+			must.Succeed(device.Close())
 		})
 	}
 }
@@ -94,22 +95,22 @@ func TestEachErrnoNamesItsRealCause(t *testing.T) {
 
 func TestAdapterWithoutWindows(t *testing.T) {
 	_, r := simulate(t, adapters(sim.DeviceConfig{NoWindows: true}))
-	r.refused(errorOf(must(r.device.AllocPD()).AllocMW()), uverbs.ErrUnsupported, "windows")
+	r.refused(errorOf(must.Value(r.device.AllocPD()).AllocMW()), uverbs.ErrUnsupported, "windows")
 }
 
 func TestInfiniBand(t *testing.T) {
 	_, r := simulate(t, adapters(sim.DeviceConfig{InfiniBand: true}))
 	a, _ := r.connectWith(uverbs.InitConfig{}, uverbs.InitConfig{Peer: r.on.Addr})
-	path := must(a.qp.Query()).Path
-	if port := must(r.device.Port(1)); port.LinkLayer != uverbs.InfiniBand || path.LID != port.LID || path.LID == 0 || path.GID.IsValid() {
+	path := must.Value(a.qp.Query()).Path
+	if port := must.Value(r.device.Port(1)); port.LinkLayer != uverbs.InfiniBand || path.LID != port.LID || path.LID == 0 || path.GID.IsValid() {
 		t.Errorf("path %+v from port %+v", path, port)
 	}
-	askAndReply(r, must(r.device.GIDs(1))[0].Addr)
+	askAndReply(r, must.Value(r.device.GIDs(1))[0].Addr)
 }
 
 func TestGIDIsNotGuessed(t *testing.T) {
 	_, r := simulate(t, adapters(sim.DeviceConfig{}, sim.DeviceConfig{}))
-	r.equal("source", must(r.device.GIDFor(netip.MustParseAddr(sim.SilentPeer))).Addr, r.on.Addr)
+	r.equal("source", must.Value(r.device.GIDFor(netip.MustParseAddr(sim.SilentPeer))).Addr, r.on.Addr)
 	r.refused(errorOf(r.device.GIDFor(netip.MustParseAddr(sim.EthernetPeer))), uverbs.ErrInvalidArgument, "leaves by", "not an address of this device")
 	e := r.newEnd(uverbs.QPConfig{}).init()
 	absent := uverbs.Endpoint{QPNum: 5, GID: netip.MustParseAddr(sim.AbsentPeer)}
@@ -125,7 +126,7 @@ func TestEveryEvent(t *testing.T) {
 		sim.EventPathMigrationError: uverbs.EventMigrationFailed, sim.EventLastEntryReached: uverbs.EventLastReceive,
 	} {
 		kernel.RaiseQPEvent(e.qp.Num(), raised)
-		r.equal("event", must(r.device.NextEvent(r.ctx)), uverbs.Event{Type: want, QP: e.qp})
+		r.equal("event", must.Value(r.device.NextEvent(r.ctx)), uverbs.Event{Type: want, QP: e.qp})
 	}
 	for raised, want := range map[sim.Event]uverbs.EventType{
 		sim.EventPortActive: uverbs.EventPortActive, sim.EventPortError: uverbs.EventPortDown, sim.EventLIDChange: uverbs.EventLIDChanged,
@@ -133,7 +134,7 @@ func TestEveryEvent(t *testing.T) {
 		sim.EventGIDChange: uverbs.EventGIDChanged,
 	} {
 		kernel.RaisePortEvent(r.on.Name, raised)
-		r.equal("event", must(r.device.NextEvent(r.ctx)), uverbs.Event{Type: want, Port: 1})
+		r.equal("event", must.Value(r.device.NextEvent(r.ctx)), uverbs.Event{Type: want, Port: 1})
 	}
 }
 
@@ -159,8 +160,8 @@ func TestUnreadEventsAreBoundedAndCounted(t *testing.T) {
 func TestARemovedDeviceThatIsForgottenStaysAlive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kernel, on := simtest.Use(t, nil)
-		device := must(uverbs.Open(on.Name))
-		must(must(device.AllocPD()).Register(make([]byte, memorySize), 0))
+		device := must.Value(uverbs.Open(on.Name))
+		must.Value(must.Value(device.AllocPD()).Register(make([]byte, memorySize), 0))
 		forgotten := weak.Make(device)
 		kernel.RemoveDevice(on.Name)
 		synctest.Wait()
@@ -168,20 +169,20 @@ func TestARemovedDeviceThatIsForgottenStaysAlive(t *testing.T) {
 		if device = forgotten.Value(); device == nil {
 			t.Fatal("the device was collected with its region pinned")
 		}
-		check(device.Close())
+		must.Succeed(device.Close())
 	})
 }
 
 // makeOneOfEach stops at the first failure.
 func makeOneOfEach(on *rdmatest.Device) (err error) {
 	defer func() { err, _ = recover().(error) }()
-	device := must(uverbs.Open(""))
-	defer func() { check(device.Close()) }()
-	pd, cq := must(device.AllocPD()), must(device.CreateCQ(uverbs.CQConfig{}))
-	qp := must(pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: cq, SRQ: must(pd.CreateSRQ(uverbs.SRQConfig{}))}))
-	path := must(qp.PathTo(must(qp.Init(&uverbs.InitConfig{Peer: on.Addr}))))
-	for _, object := range []io.Closer{must(pd.CreateAH(path)), must(pd.AllocMW()), must(pd.Register(make([]byte, 1), 0))} {
-		check(object.Close())
+	device := must.Value(uverbs.Open(""))
+	defer func() { must.Succeed(device.Close()) }()
+	pd, cq := must.Value(device.AllocPD()), must.Value(device.CreateCQ(uverbs.CQConfig{}))
+	qp := must.Value(pd.CreateQP(uverbs.QPConfig{Type: uverbs.UD, SendCQ: cq, SRQ: must.Value(pd.CreateSRQ(uverbs.SRQConfig{}))}))
+	path := must.Value(qp.PathTo(must.Value(qp.Init(&uverbs.InitConfig{Peer: on.Addr}))))
+	for _, object := range []io.Closer{must.Value(pd.CreateAH(path)), must.Value(pd.AllocMW()), must.Value(pd.Register(make([]byte, 1), 0))} {
+		must.Succeed(object.Close())
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -20,12 +21,12 @@ type server struct {
 
 func (r *rig) newServer() server {
 	e := r.newEnd(uverbs.QPConfig{})
-	return server{e, must(e.pd.CreateSRQ(uverbs.SRQConfig{Depth: 15}))}
+	return server{e, must.Value(e.pd.CreateSRQ(uverbs.SRQConfig{Depth: 15}))}
 }
 
 func (s server) accept() (client, accepted *end) {
 	own := *s.end
-	own.qp = must(s.pd.CreateQP(uverbs.QPConfig{SendCQ: s.cq, SRQ: s.srq}))
+	own.qp = must.Value(s.pd.CreateQP(uverbs.QPConfig{SendCQ: s.cq, SRQ: s.srq}))
 	return s.connect(s.newEnd(uverbs.QPConfig{}), &own)
 }
 
@@ -60,10 +61,10 @@ func sharedLimit(r *rig) {
 	r.refused(s.srq.SetLimit(1000), uverbs.ErrInvalidArgument, "1000")
 	r.ok(s.srq.SetLimit(3))
 	client.run(uverbs.SendWR{}, uverbs.OpSend)
-	r.equal("limit with three receives left", must(s.srq.Limit()), 3)
+	r.equal("limit with three receives left", must.Value(s.srq.Limit()), 3)
 	client.run(uverbs.SendWR{}, uverbs.OpSend)
 	r.equal("subject", r.event(uverbs.EventSRQLimit).SRQ, s.srq)
-	r.equal("limit after its event", must(s.srq.Limit()), 0)
+	r.equal("limit after its event", must.Value(s.srq.Limit()), 0)
 }
 
 // A failed queue pair leaves the shared receives to the others.
@@ -74,7 +75,7 @@ func lastReceive(r *rig) {
 	s.offer(4)
 	r.ok(failing.qp.Fail())
 	// rxe in Linux 6.1 has no such event.
-	if r.device.Driver() != "rxe" || !bytes.HasPrefix(must(os.ReadFile("/proc/sys/kernel/osrelease")), []byte("6.1.")) {
+	if r.device.Driver() != "rxe" || !bytes.HasPrefix(must.Value(os.ReadFile("/proc/sys/kernel/osrelease")), []byte("6.1.")) {
 		r.equal("subject", r.event(uverbs.EventLastReceive).QP, failing.qp)
 	}
 	client.run(uverbs.SendWR{}, uverbs.OpSend)

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -16,7 +17,7 @@ func TestConformanceStates(t *testing.T) {
 
 // steps returns what takes an RC end to its peer by hand, state by state.
 func (e *end) steps(peer *end) (uverbs.QPAttr, map[uverbs.QPState]uverbs.QPAttrMask) {
-	path := must(peer.qp.PathTo(peer.endpoint))
+	path := must.Value(peer.qp.PathTo(peer.endpoint))
 	attr := uverbs.QPAttr{
 		Port: path.Port, Access: uverbs.RemoteRead, Path: path, PathMTU: 512, DestQPNum: peer.qp.Num(), RecvPSN: 0xfffffe, SendPSN: 0x123456,
 		InitiatorDepth: 2, ResponderResources: 4, Timeout: 17, Retries: 5, MinRNRTimer: 12, RNRRetries: 3,
@@ -48,7 +49,7 @@ func refusedMoves(r *rig) {
 	e := r.newEnd(uverbs.QPConfig{})
 	r.refused(e.qp.Modify(uverbs.QPAttr{State: uverbs.StateRTS}, uverbs.AttrState), uverbs.ErrWrongState, "RESET to RTS")
 	r.ok(e.qp.Fail())
-	r.equal("state", must(e.qp.Query()).State, uverbs.StateReset)
+	r.equal("state", must.Value(e.qp.Query()).State, uverbs.StateReset)
 	r.ok(e.init().qp.Fail())
 	r.refused(e.qp.Modify(uverbs.QPAttr{State: uverbs.StateRTR}, uverbs.AttrState), uverbs.ErrWrongState, "ERROR to RTR")
 }
@@ -83,7 +84,7 @@ func query(r *rig) {
 	for _, want.State = range []uverbs.QPState{uverbs.StateInit, uverbs.StateRTR, uverbs.StateRTS} {
 		r.ok(e.qp.Modify(want, masks[want.State]))
 	}
-	got := must(e.qp.Query())
+	got := must.Value(e.qp.Query())
 	// Devices fill these in as they like.
 	want.CurrentState, want.AltPath, want.Migration, want.Path.Rate = got.State, got.AltPath, got.Migration, got.Path.Rate
 	want.Path.LID, want.Path.HopLimit, want.Path.FlowLabel = got.Path.LID, got.Path.HopLimit, got.Path.FlowLabel
@@ -127,7 +128,7 @@ func drain(r *rig) {
 	}
 	r.ok(err)
 	r.equal("subject", r.event(uverbs.EventSendQueueDrained).QP, a.qp)
-	r.equal("state", must(a.qp.Query()).State, uverbs.StateSQD)
+	r.equal("state", must.Value(a.qp.Query()).State, uverbs.StateSQD)
 	a.send(b.aim(uverbs.SendWR{ID: 1, Op: uverbs.OpWrite, Flags: uverbs.Signaled}, 0))
 	b.deliver(a, 2, 0)
 	a.succeeds(2, uverbs.OpRecv)

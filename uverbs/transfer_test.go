@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -152,7 +153,7 @@ func signalAll(r *rig) {
 // Every batch fills the granted depth, and the rings wrap many times.
 func laps(r *rig) {
 	small := func() *end {
-		return r.newEnd(uverbs.QPConfig{SendCQ: must(r.device.CreateCQ(uverbs.CQConfig{Depth: 31})), SendDepth: 5, RecvDepth: 31, MaxInline: 100})
+		return r.newEnd(uverbs.QPConfig{SendCQ: must.Value(r.device.CreateCQ(uverbs.CQConfig{Depth: 31})), SendDepth: 5, RecvDepth: 31, MaxInline: 100})
 	}
 	a, b := r.connect(small(), small())
 	depth := min(a.qp.Config().SendDepth, 31)
@@ -173,7 +174,7 @@ func laps(r *rig) {
 }
 
 func separateCompletionQueues(r *rig) {
-	receives := must(r.device.CreateCQ(uverbs.CQConfig{}))
+	receives := must.Value(r.device.CreateCQ(uverbs.CQConfig{}))
 	a, b := r.connect(r.newEnd(uverbs.QPConfig{}), r.newEnd(uverbs.QPConfig{RecvCQ: receives}))
 	a.deliver(b, 7, 0)
 	b.quiet()
@@ -185,7 +186,7 @@ func separateCompletionQueues(r *rig) {
 func (r *rig) connectWith(first, second uverbs.InitConfig) (a, b *end) {
 	a, b = r.newEnd(uverbs.QPConfig{}), r.newEnd(uverbs.QPConfig{})
 	first.Access, second.Access = remote, remote
-	a.endpoint, b.endpoint = must(a.qp.Init(&first)), must(b.qp.Init(&second))
+	a.endpoint, b.endpoint = must.Value(a.qp.Init(&first)), must.Value(b.qp.Init(&second))
 	r.ok(a.qp.Connect(b.endpoint))
 	r.ok(b.qp.Connect(a.endpoint))
 	clear(b.memory)
@@ -216,7 +217,7 @@ func atAChosenAddress(r *rig) {
 	at := far + b.mr.Addr()%(1<<20)
 	r.refused(errorOf(b.pd.RegisterAt(b.memory, at+1, remote)), uverbs.ErrInvalidArgument, "into a page")
 	own := b.mr.Addr()
-	b.mr = must(b.pd.RegisterAt(b.memory, at, everything))
+	b.mr = must.Value(b.pd.RegisterAt(b.memory, at, everything))
 	a.run(b.aim(uverbs.SendWR{Op: uverbs.OpWrite, SGEs: a.span(0, 9000)}, 100), uverbs.OpWrite)
 	b.run(a.aim(uverbs.SendWR{Op: uverbs.OpRead, SGEs: b.span(9100, 9000)}, 9000), uverbs.OpRead)
 	r.same(b.memory[100:][:18000], a.memory[:18000])
@@ -226,5 +227,5 @@ func atAChosenAddress(r *rig) {
 
 func lesserMTU(r *rig) {
 	a, _ := r.connectWith(uverbs.InitConfig{Peer: r.on.Addr}, uverbs.InitConfig{Peer: r.on.Addr, MTU: 256})
-	r.equal("path MTU", must(a.qp.Query()).PathMTU, 256)
+	r.equal("path MTU", must.Value(a.qp.Query()).PathMTU, 256)
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -28,7 +29,7 @@ func TestConformanceWaiting(t *testing.T) {
 
 // waiterPair connects a sender to an end whose queue has the given settings.
 func (r *rig) waiterPair(config uverbs.CQConfig) (sender, waiter *end) {
-	return r.connect(r.newEnd(uverbs.QPConfig{}), r.newEnd(uverbs.QPConfig{SendCQ: must(r.device.CreateCQ(config))}))
+	return r.connect(r.newEnd(uverbs.QPConfig{}), r.newEnd(uverbs.QPConfig{SendCQ: must.Value(r.device.CreateCQ(config))}))
 }
 
 // In 2015 Linux's RPC/RDMA client spent its poll budget, left a completion in
@@ -136,14 +137,14 @@ func solicitedOnly(r *rig) {
 	b.receive(2, nil)
 	a.send(uverbs.SendWR{Flags: uverbs.Solicited})
 	r.ok(<-result)
-	r.equal("completions", must(b.cq.Poll(make([]uverbs.Completion, 3))), 2)
+	r.equal("completions", must.Value(b.cq.Poll(make([]uverbs.Completion, 3))), 2)
 }
 
 var errWoken = errors.New("woken")
 
 func interruptions(r *rig, polling uverbs.Polling) {
 	began := make(sleepSignal, 1)
-	cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
+	cq := must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
 	waitWith := func(ctx context.Context) func() error {
 		return func() error {
 			if n, err := cq.Wait(ctx, make([]uverbs.Completion, 1)); n != 0 || err != nil {
@@ -168,7 +169,7 @@ func interruptions(r *rig, polling uverbs.Polling) {
 	r.ok(cq.Close())
 	r.refused(<-result, uverbs.ErrClosed)
 
-	cq = must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
+	cq = must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: polling, Locker: began}))
 	result = waitInBackground(began, waitWith(r.ctx))
 	r.ok(r.device.Close())
 	r.refused(<-result, uverbs.ErrClosed)
@@ -178,7 +179,7 @@ func interruptions(r *rig, polling uverbs.Polling) {
 func wakeStorm(r *rig, polling uverbs.Polling) {
 	var queues [2]*uverbs.CQ
 	for i := range queues {
-		queues[i] = must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling}))
+		queues[i] = must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: polling}))
 	}
 	var both sync.WaitGroup
 	for i, cq := range queues {
@@ -223,7 +224,7 @@ func sharedThroughLocker(r *rig, polling uverbs.Polling) {
 
 func secondWaiter(r *rig) {
 	began := make(sleepSignal, 1)
-	cq := must(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep, Locker: began}))
+	cq := must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: uverbs.Sleep, Locker: began}))
 	wait := func() error { return errorOf(cq.Wait(r.ctx, make([]uverbs.Completion, 1))) }
 	first := waitInBackground(began, wait)
 	r.refused(wait(), uverbs.ErrBusy, "another goroutine")
@@ -238,7 +239,7 @@ func oneProcessor(r *rig) {
 	const rounds = 50
 	for _, polling := range pollings {
 		config := func() uverbs.QPConfig {
-			return uverbs.QPConfig{SendCQ: must(r.device.CreateCQ(uverbs.CQConfig{Polling: polling}))}
+			return uverbs.QPConfig{SendCQ: must.Value(r.device.CreateCQ(uverbs.CQConfig{Polling: polling}))}
 		}
 		a, b := r.connect(r.newEnd(config()), r.newEnd(config()))
 		var both sync.WaitGroup

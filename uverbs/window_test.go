@@ -3,6 +3,7 @@ package uverbs_test
 import (
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -22,7 +23,7 @@ func TestConformanceWindows(t *testing.T) {
 				r.Skip("the device has no type-2 windows")
 			}
 			peer, owner := r.pair(uverbs.QPConfig{})
-			mw := must(owner.pd.AllocMW())
+			mw := must.Value(owner.pd.AllocMW())
 			c.run(peer, &window{owner, mw, mw.RKey()})
 		}})
 	}
@@ -113,7 +114,7 @@ func closeBoundWindow(peer *end, w *window) {
 
 // rxe insists on the right. Linux never tells mlx5's firmware of it.
 func bindWithoutRight(peer *end, w *window) {
-	w.mr = must(w.pd.Register(w.memory, 0))
+	w.mr = must.Value(w.pd.Register(w.memory, 0))
 	if w.device.Driver() == "mlx5" {
 		windowRights(peer, w)
 		return
@@ -142,7 +143,7 @@ func closeUnderWindow(peer *end, w *window) {
 func TestSoftRoCEIsSparedTheMisuseOfWindows(t *testing.T) {
 	r := newRig(t, rdmatest.Guest(t))
 	peer, owner := r.pair(uverbs.QPConfig{})
-	mw := must(owner.pd.AllocMW())
+	mw := must.Value(owner.pd.AllocMW())
 	w := &window{owner, mw, mw.RKey()}
 	notBound := func() {
 		t.Helper()

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 )
 
@@ -137,7 +138,7 @@ func TestAFileThatKeepsChangingReplacesNothing(t *testing.T) {
 	server.Before = func(op uint32, _ int) uint32 {
 		if op == nfstest.Open {
 			server.Locked(func() { remote.Data[0]++ })
-			if err := os.Truncate("source", must(os.Stat("source")).Size()-1); err != nil {
+			if err := os.Truncate("source", must.Value(os.Stat("source")).Size()-1); err != nil {
 				t.Error(err)
 			}
 		}
@@ -147,12 +148,12 @@ func TestAFileThatKeepsChangingReplacesNothing(t *testing.T) {
 	for _, args := range [][]string{{"source", "@/file"}, {"@/source", "file"}, {"@/source", "@/file"}, {"@/source", "-"}, {"source", "@/new"}, {"@/source", "new"}} {
 		s.fails("source: the file changed while it was read", args...)
 	}
-	stdin := must(os.Open("source"))
+	stdin := must.Value(os.Open("source"))
 	defer stdin.Close()
 	s.stdin = stdin
 	s.fails("standard input: the file changed", "-", "@/file")
 	s.wantRemote(files{"source": large, "file": "good"})
-	if local := must(os.ReadFile("file")); string(local) != "good" || len(must(os.ReadDir("."))) != 2 {
+	if local := must.Value(os.ReadFile("file")); string(local) != "good" || len(must.Value(os.ReadDir("."))) != 2 {
 		t.Errorf("the local file holds %.20q, or is not alone", local)
 	}
 }

@@ -24,13 +24,6 @@ type files = map[string]string
 
 var large = strings.Repeat("0123456789abcdefg", 20000)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // stage is a scripted server on the loopback interface, and an empty working directory.
 type stage struct {
 	*testing.T

@@ -16,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/cli"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -33,11 +34,11 @@ func selfTest(t *testing.T, d *rdmatest.Device, args ...string) *exec.Cmd {
 func thresholds(t *testing.T, d *rdmatest.Device, op pingprog.Op, strategy frwr.Strategy) (sizes []int) {
 	ctx, handler := context.Background(), pingprog.NewHandler()
 	server, err := rpcrdma.Listen(ctx, netip.AddrPortFrom(d.Addr, 0).String(), handler, nil)
-	check(t, err)
+	must.OK(t, err)
 	go func() { _ = server.Serve() }()
 	client, err := rpcrdma.Dial(ctx, server.Addr().String(), &rpcrdma.ClientConfig{Strategy: strategy, CM: rdmacm.Config{AckTimeout: 30 * time.Second}})
-	check(t, err)
-	defer func() { check(t, errors.Join(client.Close(), server.Close(), handler.Close())) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, errors.Join(client.Close(), server.Close(), handler.Close())) }()
 
 	const beyond = 1 << 14
 	for _, chunks := range []func(rpcrdma.Stats) uint64{
@@ -46,7 +47,7 @@ func thresholds(t *testing.T, d *rdmatest.Device, op pingprog.Op, strategy frwr.
 	} {
 		first := sort.Search(beyond, func(size int) bool {
 			workload, before := pingprog.NewWorkload(pingprog.Spec{Op: op, Size: size}), chunks(client.Stats())
-			check(t, errors.Join(client.Call(ctx, &workload.NewCall().Call), workload.Close()))
+			must.OK(t, errors.Join(client.Call(ctx, &workload.NewCall().Call), workload.Close()))
 			return chunks(client.Stats()) > before
 		})
 		if first < beyond {

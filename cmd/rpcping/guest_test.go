@@ -16,6 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/verbena-rdma/verbena/internal/cli"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/internal/transport/backoff"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -52,7 +53,7 @@ func TestDoctorOnAHealthyHost(t *testing.T) {
 		OK     bool
 		Checks []struct{ Check, Status, Detail string }
 	}
-	check(t, json.Unmarshal([]byte(succeeds(t, rpcping(t, "doctor --json"))), &verdict))
+	must.OK(t, json.Unmarshal([]byte(succeeds(t, rpcping(t, "doctor --json"))), &verdict))
 	if !verdict.OK || len(verdict.Checks) < 9 || verdict.Checks[0].Status != "ok" {
 		t.Errorf("%+v", verdict)
 	}
@@ -109,8 +110,8 @@ func TestWithoutDeviceNodes(t *testing.T) {
 	d := rdmatest.Guest(t)
 	root := rdmatest.TempDir(t)
 	binary, err := os.ReadFile(rdmatest.Build(t, "."))
-	check(t, err)
-	check(t, os.WriteFile(filepath.Join(root, "rpcping"), binary, 0o755))
+	must.OK(t, err)
+	must.OK(t, os.WriteFile(filepath.Join(root, "rpcping"), binary, 0o755))
 	jailed := func(args ...string) *exec.Cmd {
 		cmd := rdmatest.Command(t, usualLimit, "/rpcping", args...)
 		cmd.SysProcAttr.Chroot, cmd.Dir = root, "/"
@@ -133,7 +134,7 @@ func TestExclusiveNamespaceMode(t *testing.T) {
 		defer cancel()
 		var pause backoff.Backoff
 		for exec.Command("rdma", "system", "set", "netns", mode).Run() != nil {
-			check(t, pause.Wait(ctx))
+			must.OK(t, pause.Wait(ctx))
 		}
 	}
 	setMode("exclusive")
@@ -161,8 +162,8 @@ func TestInAnotherNetworkNamespace(t *testing.T) {
 func TestAddAndDeleteRXE(t *testing.T) {
 	rdmatest.Guest(t)
 	link := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Name: "bare0"}}
-	check(t, netlink.LinkAdd(link))
-	defer func() { check(t, netlink.LinkDel(link)) }()
+	must.OK(t, netlink.LinkAdd(link))
+	defer func() { must.OK(t, netlink.LinkDel(link)) }()
 
 	succeeds(t, rpcping(t, "rxe add bare0"), "added rxe1 on bare0")
 	succeeds(t, rpcping(t, "doctor"), "sudo ip link set bare0 up", "sudo ip address add ADDRESS/PREFIX dev bare0")

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
@@ -17,13 +18,6 @@ func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS(), rdmatest.With
 
 // usualLimit is what an ordinary user may lock.
 const usualLimit = 8 << 20
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // rpcping returns a command for the real binary. Spaces separate its arguments.
 func rpcping(t *testing.T, args ...string) *exec.Cmd {
@@ -89,7 +83,7 @@ type outcome struct {
 
 func parse(t *testing.T, stdout string) (o outcome) {
 	t.Helper()
-	check(t, json.Unmarshal([]byte(stdout), &o))
+	must.OK(t, json.Unmarshal([]byte(stdout), &o))
 	return o
 }
 
@@ -113,8 +107,8 @@ func startServer(t *testing.T, cmd *exec.Cmd, transports string) string {
 	}
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	stdout, err := cmd.StdoutPipe()
-	check(t, err)
-	check(t, cmd.Start())
+	must.OK(t, err)
+	must.OK(t, cmd.Start())
 	t.Cleanup(func() {
 		if err := cmd.Wait(); !cmd.ProcessState.Success() {
 			t.Errorf("the server ended with %v", err)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/cli"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
@@ -49,7 +50,7 @@ func TestBadCommandLines(t *testing.T) {
 func TestTCP(t *testing.T) {
 	address := startServer(t, rpcping(t, "serve tcp 127.0.0.1:0"), "tcp")
 	host, port, err := net.SplitHostPort(address)
-	check(t, err)
+	must.OK(t, err)
 	if o := measures(t, rpcping(t, "TCP", host, "-p", port, "-c 50 -t 3 -m 0x20000001 -v 77"), 150); o.Version != 77 || o.Device != "" {
 		t.Errorf("%+v", o)
 	}
@@ -65,11 +66,11 @@ func TestTCP(t *testing.T) {
 
 func TestPeersThatDoNotAnswer(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	must.OK(t, err)
 	address := silent.Addr().String()
 	fails(t, rpcping(t, "tcp", address, "--timeout 1"), cli.ExitFailure, "no reply within 1s", "raise --timeout")
 	fails(t, rpcping(t, "tcp", address, "--timeout 1 -v 3 --depth 4"), cli.ExitFailure, "no reply within 1s")
-	check(t, silent.Close())
+	must.OK(t, silent.Close())
 	fails(t, rpcping(t, "tcp", address), cli.ExitFailure, "refused", "start the server")
 	// No resolver is asked about a name of this form.
 	for _, transport := range []string{rdma, tcp} {
@@ -93,11 +94,11 @@ func TestPlot(t *testing.T) {
 		succeeds(t, rpcping(t, "--simulate -c 20 --plot", path, args))
 		fails(t, rpcping(t, failing), cli.ExitFailure)
 		svg, err := os.ReadFile(path)
-		check(t, err)
+		must.OK(t, err)
 		var document struct {
 			Lines []struct{} `xml:"polyline"`
 		}
-		if check(t, xml.Unmarshal(svg, &document)); len(document.Lines) != lines {
+		if must.OK(t, xml.Unmarshal(svg, &document)); len(document.Lines) != lines {
 			t.Errorf("%q drew %d lines", args, len(document.Lines))
 		}
 		wantPhrases(t, string(svg), "software cost only")
@@ -109,13 +110,13 @@ func TestPlot(t *testing.T) {
 
 func openTerminal(t *testing.T) (screen, terminal *os.File) {
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	check(t, err)
-	t.Cleanup(func() { check(t, screen.Close()) })
-	check(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, screen.Close()) })
+	must.OK(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(screen.Fd()), unix.TIOCGPTN)
-	check(t, err)
+	must.OK(t, err)
 	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	check(t, err)
+	must.OK(t, err)
 	return screen, terminal
 }
 
@@ -124,17 +125,17 @@ func TestProgressAndInterrupt(t *testing.T) {
 	var stdout strings.Builder
 	cmd := rpcping(t, "--simulate --duration 1m --op read --size 64k --depth 4")
 	cmd.Stdout, cmd.Stderr = &stdout, terminal
-	check(t, cmd.Start())
-	check(t, terminal.Close())
+	must.OK(t, cmd.Start())
+	must.OK(t, terminal.Close())
 	shown := bufio.NewReader(screen)
 	for line := ""; !strings.Contains(line, "calls/s"); {
 		var err error
 		line, err = shown.ReadString('%')
-		check(t, err)
+		must.OK(t, err)
 	}
-	check(t, cmd.Process.Signal(os.Interrupt))
+	must.OK(t, cmd.Process.Signal(os.Interrupt))
 	_, _ = io.Copy(io.Discard, shown) // ends with EIO when the process does
-	check(t, cmd.Wait())
+	must.OK(t, cmd.Wait())
 	wantPhrases(t, stdout.String(), " 0 errors", "MB/s (interrupted)", "p50")
 }
 

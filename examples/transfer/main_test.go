@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -18,27 +19,20 @@ import (
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // start returns a client, and a server at an address.
 func start(t *testing.T, d *rdmatest.Device, size int) (ctx context.Context, client, server *engine, address string) {
 	open := func() *engine {
 		device, err := uverbs.Open(d.Name)
-		check(t, err)
-		t.Cleanup(func() { check(t, device.Close()) })
+		must.OK(t, err)
+		t.Cleanup(func() { must.OK(t, device.Close()) })
 		e, err := newEngine(device, make([]byte, size))
-		check(t, err)
+		must.OK(t, err)
 		return e
 	}
 	client, server = open(), open()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	listener, err := rdmacm.Listen(ctx, netip.AddrPortFrom(d.Addr, 0).String(), &server.cm)
-	check(t, err)
+	must.OK(t, err)
 	served := make(chan error)
 	go func() { served <- server.serve(ctx, listener) }()
 	t.Cleanup(func() {
@@ -46,7 +40,7 @@ func start(t *testing.T, d *rdmatest.Device, size int) (ctx context.Context, cli
 		if err := <-served; !errors.Is(err, context.Canceled) {
 			t.Error(err)
 		}
-		check(t, listener.Close())
+		must.OK(t, listener.Close())
 	})
 	return ctx, client, server, listener.Addr().String()
 }
@@ -55,7 +49,7 @@ func TestAPoolIsStripedOverTheLanes(t *testing.T) {
 	rdmatest.Run(t, func(t *testing.T, d *rdmatest.Device) {
 		ctx, client, server, address := start(t, d, 3<<20+2)
 		for range 3 {
-			check(t, client.visit(ctx, address))
+			must.OK(t, client.visit(ctx, address))
 		}
 		if half := client.pool.Len() / 2; !bytes.Equal(client.pool.Bytes()[:half], server.pool.Bytes()[:half]) {
 			t.Error("the server's pool holds other bytes")
@@ -66,13 +60,13 @@ func TestAPoolIsStripedOverTheLanes(t *testing.T) {
 func TestABatchMayBeDeeperThanTheQueuesAndMustLieInThePools(t *testing.T) {
 	ctx, client, server, address := start(t, rdmatest.Simulated(t), 1000)
 	p, err := client.dial(ctx, address)
-	check(t, err)
+	must.OK(t, err)
 	defer p.close()
 	var batch []transfer
 	for i := range uint64(1000) {
 		client.pool.Bytes()[i], batch = byte(i), append(batch, transfer{uverbs.OpWrite, i, i, 1})
 	}
-	if check(t, p.run(ctx, batch...)); !bytes.Equal(client.pool.Bytes(), server.pool.Bytes()) {
+	if must.OK(t, p.run(ctx, batch...)); !bytes.Equal(client.pool.Bytes(), server.pool.Bytes()) {
 		t.Error("the pools differ")
 	}
 	if err := p.run(ctx, transfer{uverbs.OpRead, 0, 1 << 63, 10}); err == nil || !strings.Contains(err.Error(), "outside") {
@@ -86,7 +80,7 @@ func TestAHundredReconnectsRegisterNothing(t *testing.T) {
 	again := kernel.FailSyscall(sim.RegisterMR, 1, errors.New("the pool was registered again"))
 	opened := kernel.FailSyscall(sim.GetContext, 1, errors.New("a device was opened again"))
 	for range 100 {
-		check(t, client.visit(ctx, address))
+		must.OK(t, client.visit(ctx, address))
 	}
 	if again.Fired() || opened.Fired() {
 		t.Error("a reconnect registered memory or opened a device")

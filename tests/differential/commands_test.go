@@ -13,6 +13,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/ioctl"
 )
 
@@ -41,13 +42,13 @@ func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.Sl
 
 func walkCommands(l *log) {
 	file, err := sys.Current().Open("/dev/infiniband/uverbs0")
-	check(l, err)
+	must.OK(l, err)
 	w := &commandWalk{log: l, channel: ioctl.New(file, abi.RDMA_DRIVER_MLX5), handles: map[uint16][]uint32{}, qps: map[uint32]*qpModel{}}
 	w.rings, err = sys.Current().MapAnonymous(ringSize + page)
-	check(l, err)
+	must.OK(l, err)
 	w.readOnly, err = unix.Mmap(-1, 0, page, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	check(l, err)
-	defer func() { check(l, errors.Join(file.Close(), sys.Current().Unmap(w.rings), unix.Munmap(w.readOnly))) }()
+	must.OK(l, err)
+	defer func() { must.OK(l, errors.Join(file.Close(), sys.Current().Unmap(w.rings), unix.Munmap(w.readOnly))) }()
 
 	w.allocPD()
 	for !w.getContext() {

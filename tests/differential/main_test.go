@@ -22,6 +22,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -77,14 +78,7 @@ func onSimulator(t *testing.T, run func()) {
 	defer sys.Use(kernel)()
 	run()
 	kernel.Violations() // the walks break rules on purpose
-	check(t, kernel.Close())
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.OK(t, kernel.Close())
 }
 
 // entry is one call, without the numbers that a kernel is free to choose.

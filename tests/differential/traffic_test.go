@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -43,31 +44,24 @@ type traffic struct {
 	mapped [][]byte
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func (w *verbsWalk) prepareTraffic() {
-	pd := must(w.device.AllocPD())
-	w.marker = must(pd.CreateQP(uverbs.QPConfig{
-		Type: uverbs.UD, SendCQ: must(w.device.CreateCQ(uverbs.CQConfig{})), SRQ: must(pd.CreateSRQ(uverbs.SRQConfig{Depth: 1})), SendDepth: 1,
+	pd := must.Value(w.device.AllocPD())
+	w.marker = must.Value(pd.CreateQP(uverbs.QPConfig{
+		Type: uverbs.UD, SendCQ: must.Value(w.device.CreateCQ(uverbs.CQConfig{})), SRQ: must.Value(pd.CreateSRQ(uverbs.SRQConfig{Depth: 1})), SendDepth: 1,
 	}))
 	w.awaited = map[uint64]bool{}
 }
 
 // register uses new memory each time, so a stale key is refused whichever region has it next.
 func (w *verbsWalk) register() {
-	bytes := must(unix.Mmap(-1, 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	bytes := must.Value(unix.Mmap(-1, 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
 	w.mapped = append(w.mapped, bytes)
 	for i := range bytes {
 		bytes[i] = byte(i*len(w.mapped) + i>>8)
 	}
 	pd, access, readOnly := w.pd(), w.access(), w.misuses()
 	if readOnly {
-		check(w, unix.Mprotect(bytes, unix.PROT_READ))
+		must.OK(w, unix.Mprotect(bytes, unix.PROT_READ))
 	}
 	part, skew := usually(w.log, bytes[8*w.IntN(8):], nil), usually(w.log, uint64(w.IntN(2))<<40, 8)
 	mr, err := pd.object.RegisterAt(part, addressOf(part)+skew, access)
@@ -252,14 +246,14 @@ func (w *verbsWalk) observe() {
 // flushing tells whether a failed queue pair has receives left.
 func (w *verbsWalk) flushing() bool {
 	return slices.ContainsFunc(w.qps.open(), func(q *member[*queuePair]) bool {
-		return q.object.receives > 0 && must(q.object.Query()).State == uverbs.StateError
+		return q.object.receives > 0 && must.Value(q.object.Query()).State == uverbs.StateError
 	})
 }
 
 func (w *verbsWalk) poll() (seen []entry) {
 	var batch [64]uverbs.Completion
 	for _, cq := range w.cqs.open() {
-		for _, c := range batch[:must(cq.object.Poll(batch[:]))] {
+		for _, c := range batch[:must.Value(cq.object.Poll(batch[:]))] {
 			q := w.qps[slices.IndexFunc(w.qps, func(q *member[*queuePair]) bool { return q.object.Num() == c.QPNum })]
 			if !w.awaited[c.ID] && q.object.Config().SRQ == nil {
 				q.object.receives--
@@ -281,14 +275,14 @@ func (w *verbsWalk) poll() (seen []entry) {
 
 func (w *verbsWalk) events() (seen []entry) {
 	init := uverbs.AttrState | needed[qpModel{uverbs.UD, uverbs.StateInit}]
-	check(w, errors.Join(w.marker.Modify(uverbs.QPAttr{State: uverbs.StateInit, Port: 1}, init), w.marker.Fail()))
+	must.OK(w, errors.Join(w.marker.Modify(uverbs.QPAttr{State: uverbs.StateInit, Port: 1}, init), w.marker.Fail()))
 	ctx, cancel := context.WithTimeout(w.Context(), patience)
 	defer cancel()
-	for event := must(w.device.NextEvent(ctx)); event.QP != w.marker; event = must(w.device.NextEvent(ctx)) {
+	for event := must.Value(w.device.NextEvent(ctx)); event.QP != w.marker; event = must.Value(w.device.NextEvent(ctx)) {
 		if seen = append(seen, entry{"Device.NextEvent", "", success, event.Type.String()}); event.QP != nil {
 			seen[len(seen)-1].results += " on " + w.nameOf(event.QP.Num())
 		}
 	}
-	check(w, w.marker.Modify(uverbs.QPAttr{}, uverbs.AttrState))
+	must.OK(w, w.marker.Modify(uverbs.QPAttr{}, uverbs.AttrState))
 	return seen
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -71,12 +72,12 @@ func kindOf[T io.Closer](l *log, name string, p *pool[T], create func()) objectK
 
 func walkVerbs(l *log) {
 	device, err := uverbs.Open("mlx5_0")
-	check(l, err)
+	must.OK(l, err)
 	w := &verbsWalk{log: l, device: device}
 	defer func() {
-		check(l, device.Close())
+		must.OK(l, device.Close())
 		for _, bytes := range w.mapped {
-			check(l, unix.Munmap(bytes))
+			must.OK(l, unix.Munmap(bytes))
 		}
 	}()
 	w.prepareTraffic()

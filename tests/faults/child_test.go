@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
@@ -39,15 +40,15 @@ type child struct {
 func (s *scene) spawn(serve bool) *child {
 	s.Helper()
 	encoded, err := json.Marshal(order{serve, s.plan})
-	check(s.T, err)
+	must.OK(s.T, err)
 	cmd := rdmatest.Command(s, 8<<20, "/proc/self/exe")
 	cmd.Env, cmd.ExtraFiles, cmd.Stderr = append(os.Environ(), childVariable+"="+string(encoded)), []*os.File{s.journalFile}, os.Stderr
 	c := &child{scene: s, cmd: cmd, wait: sync.OnceValue(cmd.Wait)}
 	c.input, err = cmd.StdinPipe()
-	check(s.T, err)
+	must.OK(s.T, err)
 	output, err := cmd.StdoutPipe()
-	check(s.T, err)
-	check(s.T, cmd.Start())
+	must.OK(s.T, err)
+	must.OK(s.T, cmd.Start())
 	s.Cleanup(func() { _ = c.wait() })
 	s.finish("a child's start", func() error {
 		_, err := output.Read(make([]byte, 1))
@@ -58,7 +59,7 @@ func (s *scene) spawn(serve bool) *child {
 
 func (c *child) signal(signal syscall.Signal) {
 	c.scene.Helper()
-	check(c.scene.T, c.cmd.Process.Signal(signal))
+	must.OK(c.scene.T, c.cmd.Process.Signal(signal))
 }
 
 func (c *child) kill() {

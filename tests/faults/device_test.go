@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -36,10 +37,10 @@ func deleteEachEnd(t *testing.T, strategy frwr.Strategy) {
 	server, client := s.serve(), s.call()
 	for range *rounds {
 		s.deleteUnder(near, &client.endings)
-		check(t, stage.Add(near))
+		must.OK(t, stage.Add(near))
 
 		s.deleteUnder(far, &server.endings)
-		check(t, stage.Add(far))
+		must.OK(t, stage.Add(far))
 		if bound {
 			s.await("Serve to return", func() bool { return len(server.served) > 0 })
 			if err := <-server.served; !errors.Is(err, uverbs.ErrDeviceRemoved) {

@@ -37,13 +37,6 @@ func TestMain(m *testing.M) {
 // patience is how long anything may take before it counts as a hang.
 const patience = 60 * time.Second
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func eachStrategy(t *testing.T, test func(t *testing.T, strategy frwr.Strategy)) {
 	for _, strategy := range []frwr.Strategy{frwr.PerCall, frwr.Windows} {
 		t.Run(strategy.String(), func(t *testing.T) { test(t, strategy) })

@@ -14,6 +14,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/frwr"
 	"github.com/verbena-rdma/verbena/internal/doctor"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmanl"
@@ -113,9 +114,9 @@ func TestLinkDown(t *testing.T) {
 		}
 		for range *rounds {
 			link, err := netlink.LinkByName(end.Netdev)
-			check(t, err)
-			s.outlast(server, client, func() { check(t, netlink.LinkSetDown(link)) })
-			check(t, netlink.LinkSetUp(link))
+			must.OK(t, err)
+			s.outlast(server, client, func() { must.OK(t, netlink.LinkSetDown(link)) })
+			must.OK(t, netlink.LinkSetUp(link))
 			s.revive(end)
 			s.revive(other)
 			end, other = other, end
@@ -137,7 +138,7 @@ func (s *scene) revive(d *rdmatest.Device) {
 			s.Errorf("the doctor has no cure for %s: %+v", d.Name, findings)
 		}
 		s.finish("the deletion of "+d.Name, func() error { return stage.Delete(d) })
-		check(s.T, stage.Add(d))
+		must.OK(s.T, stage.Add(d))
 	}
 }
 

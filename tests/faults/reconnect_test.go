@@ -19,6 +19,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/internal/testhook"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -86,16 +87,16 @@ func newReconnector(s *scene) *reconnector {
 	s.Cleanup(func() { testhook.NoControl.Store(false) })
 	var err error
 	r.server, err = rpcrdma.Listen(s.Context(), s.plan.Listen, r, nil)
-	check(s.T, err)
+	must.OK(s.T, err)
 	go func() { _ = r.server.Serve() }()
 	s.Cleanup(func() { s.finish("the server's Close", r.server.Close) })
 	r.anchor, err = s.plan.dial(nil)
-	check(s.T, err)
-	s.Cleanup(func() { check(s.T, r.anchor.Close()) })
+	must.OK(s.T, err)
+	s.Cleanup(func() { must.OK(s.T, r.anchor.Close()) })
 	r.client, err = s.plan.dial(nil)
-	check(s.T, err)
+	must.OK(s.T, err)
 	l := newLoad(s.journal, r.client, patience)
-	s.Cleanup(func() { check(s.T, errors.Join(r.client.Close(), l.stop())) })
+	s.Cleanup(func() { must.OK(s.T, errors.Join(r.client.Close(), l.stop())) })
 	r.calls = [2]*call{l.newCall(0), l.newCall(1)}
 	r.hanging = oncrpc.Call{Program: program, Version: 1, Procedure: hangingProcedure, Idempotent: true, Buffers: [][]byte{l.arena.Alloc(maxBulk)}}
 	return r
@@ -114,10 +115,10 @@ func (r *reconnector) ServeRPC(ctx context.Context, request *oncrpc.Request, rep
 
 func (r *reconnector) work() {
 	// Or the server would drop it as idle.
-	check(r.T, r.anchor.Call(r.Context(), &oncrpc.Call{Program: program, Version: 1}))
+	must.OK(r.T, r.anchor.Call(r.Context(), &oncrpc.Call{Program: program, Version: 1}))
 	for _, c := range r.calls {
 		c.make()
-		check(r.T, c.Err)
+		must.OK(r.T, c.Err)
 	}
 }
 
@@ -148,7 +149,7 @@ func (s *scene) usage() map[string]int64 {
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	descriptors, err := os.ReadDir("/proc/self/fd")
-	check(s.T, err)
+	must.OK(s.T, err)
 	usage := map[string]int64{
 		heapBytes:                  int64(memory.HeapAlloc),
 		heapObjects:                int64(memory.HeapObjects),
@@ -166,14 +167,14 @@ func (s *scene) usage() map[string]int64 {
 
 func (s *scene) read(path string) []byte {
 	data, err := os.ReadFile(path)
-	check(s.T, err)
+	must.OK(s.T, err)
 	return data
 }
 
 func (s *scene) status(field string) int64 {
 	number := regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(s.read("/proc/self/status"))[1]
 	n, err := strconv.ParseInt(string(number), 10, 64)
-	check(s.T, err)
+	must.OK(s.T, err)
 	return n
 }
 
@@ -181,11 +182,11 @@ func (s *scene) status(field string) int64 {
 func ask[T any](s *scene, name string, question func(*rdmanl.Conn, uint32) (T, error)) T {
 	s.Helper()
 	conn, err := rdmanl.Dial()
-	check(s.T, err)
+	must.OK(s.T, err)
 	defer conn.Close()
 	device, err := conn.Device(name)
-	check(s.T, err)
+	must.OK(s.T, err)
 	answer, err := question(conn, device.Index)
-	check(s.T, err)
+	must.OK(s.T, err)
 	return answer
 }

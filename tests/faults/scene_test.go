@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -57,18 +58,18 @@ func newScene(t *testing.T, client, server *rdmatest.Device, strategy frwr.Strat
 	address := netip.AddrPortFrom(server.Addr, rpcrdma.DefaultPort).String()
 	s := &scene{T: t, plan: plan{address, address, rdmacm.Config{Source: client.Addr}, strategy, patience}}
 	fd, err := unix.MemfdCreate("journal", unix.MFD_CLOEXEC)
-	check(t, err)
+	must.OK(t, err)
 	s.journalFile = os.NewFile(uintptr(fd), "journal")
-	check(t, s.journalFile.Truncate(int64(journalSize)))
+	must.OK(t, s.journalFile.Truncate(int64(journalSize)))
 	var unmap func() error
 	s.journal, unmap, err = mapJournal(s.journalFile)
-	check(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() {
 		j := s.journal
 		reruns, err := j.audit()
 		t.Logf("%d calls: %d had an unknown outcome, %d expired, and %d safe ones ran again", j.lastID.Load(), j.unknown.Load(), j.expired.Load(), reruns)
-		if check(t, errors.Join(err, s.journalFile.Close())); !t.Failed() {
-			check(t, unmap()) // after a failure, stuck goroutines may still use it
+		if must.OK(t, errors.Join(err, s.journalFile.Close())); !t.Failed() {
+			must.OK(t, unmap()) // after a failure, stuck goroutines may still use it
 		}
 	})
 	return s
@@ -162,7 +163,7 @@ func (s *scene) serve() *server {
 	v := &server{scene: s, served: make(chan error, 1), holds: make(chan chan struct{})}
 	var err error
 	v.Server, err = rpcrdma.Listen(s.Context(), s.plan.Listen, v, &rpcrdma.ServerConfig{Trace: v.trace})
-	check(s.T, err)
+	must.OK(s.T, err)
 	go func() { v.served <- v.Serve() }()
 	s.Cleanup(func() {
 		s.finish("the server's Close", v.Close)
@@ -211,7 +212,7 @@ func (s *scene) call() *client {
 	c := new(client)
 	var err error
 	c.Client, err = s.plan.dial(c.trace)
-	check(s.T, err)
+	must.OK(s.T, err)
 	l := newLoad(s.journal, c, s.plan.Deadline).start()
 	c.stop = sync.OnceFunc(func() {
 		s.finish("the client's end", func() error { return errors.Join(l.stop(), c.Close()) })

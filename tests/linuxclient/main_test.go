@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
@@ -19,13 +20,6 @@ func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 // lockedMemory is the default of most systems.
 const lockedMemory = 8 << 20
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func run(t testing.TB, name string, args ...string) []byte {
 	t.Helper()
@@ -56,8 +50,8 @@ func mountExample(t *testing.T, address string) mount {
 	var complaints bytes.Buffer
 	server.Stderr = &complaints
 	output, err := server.StdoutPipe()
-	check(t, err)
-	check(t, server.Start())
+	must.OK(t, err)
+	must.OK(t, server.Start())
 	t.Cleanup(func() {
 		_ = server.Process.Signal(os.Interrupt) // Wait tells if it had died
 		if err := server.Wait(); err != nil || t.Failed() {
@@ -75,7 +69,7 @@ func mountExample(t *testing.T, address string) mount {
 	// A soft mount turns a server's silence into a failure, where it would be a hang.
 	run(t, command[0], append(command[1:], "-o", "soft,retry=0")...)
 	t.Cleanup(func() {
-		defer func() { check(t, syscall.Unmount(m.mounted, syscall.MNT_FORCE)) }()
+		defer func() { must.OK(t, syscall.Unmount(m.mounted, syscall.MNT_FORCE)) }()
 		m.stats(t).wantNoTrouble(t)
 	})
 	return m

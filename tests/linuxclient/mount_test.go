@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
@@ -27,7 +28,7 @@ func noise(n int) []byte {
 func wantFile(t *testing.T, path string, want []byte) {
 	t.Helper()
 	got, err := os.ReadFile(path)
-	check(t, err)
+	must.OK(t, err)
 	if !bytes.Equal(got, want) {
 		t.Fatalf("%s holds %d bytes that are not the %d written", path, len(got), len(want))
 	}
@@ -83,9 +84,9 @@ func TestSizes(t *testing.T) {
 				m := mountExample(t, address)
 				for _, size := range []int{0, 1, 2, 3, 5, 1023, 3779, 3885, 4095, 4097, 128<<10 + 1, 1<<20 - 1, 1 << 20, 2<<20 + 3} {
 					data, up, down := noise(size), fmt.Sprint("up", size), fmt.Sprint("down", size)
-					check(t, os.WriteFile(filepath.Join(m.mounted, up), data, 0o644))
+					must.OK(t, os.WriteFile(filepath.Join(m.mounted, up), data, 0o644))
 					wantFile(t, filepath.Join(m.served, up), data)
-					check(t, os.WriteFile(filepath.Join(m.served, down), data, 0o644))
+					must.OK(t, os.WriteFile(filepath.Join(m.served, down), data, 0o644))
 					wantFile(t, filepath.Join(m.mounted, down), data)
 				}
 			})
@@ -97,8 +98,8 @@ func TestSizes(t *testing.T) {
 func TestRepliesEndTheClientsKeys(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
 		m, data := mountExample(t, rdmatest.Guest(t).Addr.String()), noise(64<<10)
-		check(t, os.WriteFile(filepath.Join(m.mounted, "up"), data, 0o644))
-		check(t, os.Rename(filepath.Join(m.served, "up"), filepath.Join(m.served, "down")))
+		must.OK(t, os.WriteFile(filepath.Join(m.mounted, "up"), data, 0o644))
+		must.OK(t, os.Rename(filepath.Join(m.served, "up"), filepath.Join(m.served, "down")))
 		wantFile(t, filepath.Join(m.mounted, "down"), data)
 		counts := m.stats(t)
 		counts.wantUsed(t, "read_chunks", "write_chunks")
@@ -112,17 +113,17 @@ func TestRepliesEndTheClientsKeys(t *testing.T) {
 func TestListing(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
 		m := mountExample(t, rdmatest.Guest(t).Addr.String())
-		check(t, os.Mkdir(filepath.Join(m.served, "many"), 0o755))
+		must.OK(t, os.Mkdir(filepath.Join(m.served, "many"), 0o755))
 		var want []string
 		for i := range 5000 {
 			want = append(want, fmt.Sprintf("%04d é%s", i, strings.Repeat("x", i%249)))
-			check(t, syscall.Mknod(filepath.Join(m.served, "many", want[i]), syscall.S_IFREG|0o644, 0))
+			must.OK(t, syscall.Mknod(filepath.Join(m.served, "many", want[i]), syscall.S_IFREG|0o644, 0))
 		}
 		dir, err := os.Open(filepath.Join(m.mounted, "many"))
-		check(t, err)
+		must.OK(t, err)
 		defer dir.Close()
 		got, err := dir.Readdirnames(-1)
-		check(t, err)
+		must.OK(t, err)
 		if slices.Sort(got); !slices.Equal(got, want) {
 			t.Errorf("the listing has %d names that are not the %d made", len(got), len(want))
 		}
@@ -141,10 +142,10 @@ func TestSymbolicLinks(t *testing.T) {
 		}
 		for _, size := range []int{1, 2, 255, 1021, 3600, 3701, 3802, 3903, 4000, 4093, 4094, 4095} {
 			target, up, down := fmt.Sprintf("%x", noise(size))[:size], fmt.Sprint("up", size), fmt.Sprint("down", size)
-			check(t, os.Symlink(target, filepath.Join(m.mounted, up)))
+			must.OK(t, os.Symlink(target, filepath.Join(m.mounted, up)))
 			wantLink(filepath.Join(m.served, up), target)
 			// The client remembers the links that it made, so it reads another.
-			check(t, os.Symlink(target, filepath.Join(m.served, down)))
+			must.OK(t, os.Symlink(target, filepath.Join(m.served, down)))
 			wantLink(filepath.Join(m.mounted, down), target)
 		}
 		m.stats(t).wantUsed(t, "SYMLINK", "READLINK", "read_chunks", "reply_chunks")
@@ -154,17 +155,17 @@ func TestSymbolicLinks(t *testing.T) {
 func TestOpenFileSurvivesRename(t *testing.T) {
 	rdmatest.RunReal(t, func(t *testing.T, _ *rdmatest.Device) {
 		m := mountExample(t, rdmatest.Guest(t).Addr.String())
-		check(t, os.Mkdir(filepath.Join(m.mounted, "old"), 0o755))
+		must.OK(t, os.Mkdir(filepath.Join(m.mounted, "old"), 0o755))
 		file, err := os.OpenFile(filepath.Join(m.mounted, "old/a"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
-		check(t, err)
+		must.OK(t, err)
 		defer file.Close()
-		check(t, os.Rename(filepath.Join(m.mounted, "old/a"), filepath.Join(m.mounted, "old/b")))
-		check(t, os.Rename(filepath.Join(m.mounted, "old"), filepath.Join(m.mounted, "new")))
+		must.OK(t, os.Rename(filepath.Join(m.mounted, "old/a"), filepath.Join(m.mounted, "old/b")))
+		must.OK(t, os.Rename(filepath.Join(m.mounted, "old"), filepath.Join(m.mounted, "new")))
 		_, err = file.Write(noise(10000))
-		check(t, err)
-		check(t, file.Close())
+		must.OK(t, err)
+		must.OK(t, file.Close())
 		wantFile(t, filepath.Join(m.served, "new/b"), noise(10000))
-		check(t, os.RemoveAll(filepath.Join(m.mounted, "new")))
+		must.OK(t, os.RemoveAll(filepath.Join(m.mounted, "new")))
 		if left, err := os.ReadDir(m.served); len(left) > 0 || err != nil {
 			t.Errorf("the server still has %v: %v", left, err)
 		}

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // transportCounters names the numbers after "xprt: rdma" in mountstats, as
@@ -21,7 +23,7 @@ type stats map[string]int64
 func (m mount) stats(t testing.TB) stats {
 	t.Helper()
 	all, err := os.ReadFile("/proc/self/mountstats")
-	check(t, err)
+	must.OK(t, err)
 	_, text, _ := strings.Cut(string(all), " mounted on "+m.mounted+" ")
 	text, _, _ = strings.Cut(text, "\ndevice ")
 	text, procedures, _ := strings.Cut(text, "per-op statistics\n")
@@ -47,7 +49,7 @@ func numbers(t testing.TB, text string) (values []int64) {
 	t.Helper()
 	for _, field := range strings.Fields(text) {
 		value, err := strconv.ParseInt(field, 10, 64)
-		check(t, err)
+		must.OK(t, err)
 		values = append(values, value)
 	}
 	return values

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
@@ -43,10 +44,10 @@ func TestLargeFile(t *testing.T) {
 			s.makeFile(s.data+"/file", test.size)
 			s.copies(test.flag, "file", s.url)
 			s.wantFile(s.export+"/file", test.size)
-			if owner := must(os.Stat(s.export + "/file")).Sys().(*syscall.Stat_t); owner.Uid != rdmatest.Nobody || owner.Gid != rdmatest.Nobody {
+			if owner := must.Value(os.Stat(s.export + "/file")).Sys().(*syscall.Stat_t); owner.Uid != rdmatest.Nobody || owner.Gid != rdmatest.Nobody {
 				t.Errorf("the file belongs to %d:%d", owner.Uid, owner.Gid)
 			}
-			check(t, os.Remove(s.data+"/file"))
+			must.OK(t, os.Remove(s.data+"/file"))
 			s.copies(test.flag, s.url+"file", "back")
 			s.wantFile(s.data+"/back", test.size)
 			s.wantNames(s.export, "file")
@@ -66,8 +67,8 @@ func (s *site) makeTree(root string) map[string][]byte {
 			size = []int{65535, 65536, 65537, mib - 1000}[i/50%4]
 		}
 		tree[path] = noise[i:][:size]
-		check(s, os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o755))
-		check(s, os.WriteFile(filepath.Join(root, path), tree[path], 0o644))
+		must.OK(s, os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o755))
+		must.OK(s, os.WriteFile(filepath.Join(root, path), tree[path], 0o644))
 	}
 	return tree
 }
@@ -75,10 +76,10 @@ func (s *site) makeTree(root string) map[string][]byte {
 func (s *site) wantTree(root string, want map[string][]byte) {
 	s.Helper()
 	found := 0
-	check(s, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+	must.OK(s, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			found++
-			if content, ok := want[must(filepath.Rel(root, path))]; !ok || !bytes.Equal(must(os.ReadFile(path)), content) {
+			if content, ok := want[must.Value(filepath.Rel(root, path))]; !ok || !bytes.Equal(must.Value(os.ReadFile(path)), content) {
 				s.Errorf("%q differs, or should not be there", path)
 			}
 		}
@@ -102,7 +103,7 @@ func TestTree(t *testing.T) {
 func TestTreeOfLargeFiles(t *testing.T) {
 	s := newSite(t)
 	const files, size = 20, 2*mib + 1
-	check(t, os.Mkdir(s.data+"/tree", 0o755))
+	must.OK(t, os.Mkdir(s.data+"/tree", 0o755))
 	for i := range files {
 		s.makeFile(fmt.Sprint(s.data, "/tree/", i), size)
 	}
@@ -117,7 +118,7 @@ func TestAWriteOnlyDestination(t *testing.T) {
 	s := newSite(t)
 	for _, dir := range []string{s.data, s.export} {
 		s.makeFile(dir+"/note", oldSize)
-		check(t, errors.Join(os.Mkdir(dir+"/inbox", 0), os.Chmod(dir+"/inbox", 0o733)))
+		must.OK(t, errors.Join(os.Mkdir(dir+"/inbox", 0), os.Chmod(dir+"/inbox", 0o733)))
 	}
 	s.copies("note", s.url+"inbox/")
 	s.copies(s.url+"note", "inbox/")
@@ -132,11 +133,11 @@ func TestDeepTreesWithFewDescriptors(t *testing.T) {
 	for i := range 9 {
 		dir := fmt.Sprint(i, strings.Repeat("/d", 200))
 		tree[dir+"/file"] = noise[:i]
-		check(t, errors.Join(os.MkdirAll(s.data+"/tree/"+dir, 0o755), os.WriteFile(s.data+"/tree/"+dir+"/file", noise[:i], 0o644)))
+		must.OK(t, errors.Join(os.MkdirAll(s.data+"/tree/"+dir, 0o755), os.WriteFile(s.data+"/tree/"+dir+"/file", noise[:i], 0o644)))
 	}
 	for _, args := range [][]string{{"tree", s.url}, {s.url + "tree", "back"}, {"tree", "twin"}} {
 		p := s.nfscp(append(args, "-r")...).start()
-		check(t, unix.Prlimit(p.Process.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: 1024}, nil))
+		must.OK(t, unix.Prlimit(p.Process.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: 1024}, nil))
 		p.succeeds()
 	}
 	for _, root := range []string{s.export + "/tree", s.data + "/back", s.data + "/twin"} {
@@ -148,11 +149,11 @@ func TestAReadOnlyFileIsReplacedOnlyByForce(t *testing.T) {
 	s := newSite(t)
 	s.withOldFiles(2 * oldSize)
 	for dir, args := range map[string][]string{s.export: {"new", s.url + "old"}, s.data: {s.url + "new", "old"}} {
-		check(t, os.Chmod(dir+"/old", 0o440))
+		must.OK(t, os.Chmod(dir+"/old", 0o440))
 		s.nfscp(args...).start().fails("old: is read-only")
 		s.wantFile(dir+"/old", oldSize)
 		s.copies(append(args, "-f")...)
-		if s.wantFile(dir+"/old", 2*oldSize); must(os.Stat(dir+"/old")).Mode() != 0o440 {
+		if s.wantFile(dir+"/old", 2*oldSize); must.Value(os.Stat(dir+"/old")).Mode() != 0o440 {
 			t.Error("the mode has changed")
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/nfstest"
 	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
@@ -30,7 +31,7 @@ const (
 func (s *site) withOldFiles(size int) (unchanged func()) {
 	for _, dir := range []string{s.data, s.export} {
 		s.makeFile(dir+"/old", oldSize)
-		check(s, os.Chown(dir+"/old", rdmatest.Nobody, rdmatest.Nobody))
+		must.OK(s, os.Chown(dir+"/old", rdmatest.Nobody, rdmatest.Nobody))
 		s.makeFile(dir+"/new", size)
 	}
 	return func() {
@@ -47,11 +48,11 @@ func (s *site) withOldFiles(size int) (unchanged func()) {
 func (s *site) freezeMidway(p *process, dir string) (thaw func()) {
 	s.Helper()
 	s.eventually("the copy got under way", func() bool { return underWay(dir) })
-	check(s, p.Process.Signal(syscall.SIGSTOP))
+	must.OK(s, p.Process.Signal(syscall.SIGSTOP))
 	if !underWay(dir) {
 		s.Fatal("the copy ended too soon")
 	}
-	return func() { check(s, p.Process.Signal(syscall.SIGCONT)) }
+	return func() { must.OK(s, p.Process.Signal(syscall.SIGCONT)) }
 }
 
 func TestFullDisk(t *testing.T) {
@@ -60,7 +61,7 @@ func TestFullDisk(t *testing.T) {
 	defer s.withOldFiles(8 * mib)()
 	s.nfscp(s.url+"new", "old").start().fails("old: no space left on device")
 
-	resize := func(size string) { check(t, unix.Mount("", s.server.Dir, "", unix.MS_REMOUNT, "size="+size)) }
+	resize := func(size string) { must.OK(t, unix.Mount("", s.server.Dir, "", unix.MS_REMOUNT, "size="+size)) }
 	resize("12m")
 	defer resize("75%")
 	s.nfscp("new", s.url+"old").start().fails(s.url + "old: no space left on the server's disk")
@@ -71,7 +72,7 @@ func TestDeniedAndMissing(t *testing.T) {
 	defer s.withOldFiles(oldSize)()
 	s.nfscp(s.url+"none", "old").start().fails(s.url + "none: no such file or directory")
 	s.nfscp("none", s.url+"old").start().fails("none: no such file or directory")
-	check(t, errors.Join(os.Chmod(s.export, 0o755), os.Chmod(s.export+"/new", 0o600)))
+	must.OK(t, errors.Join(os.Chmod(s.export, 0o755), os.Chmod(s.export+"/new", 0o600)))
 	s.nfscp("new", s.url+"old").start().fails(s.url + "old: permission denied by the server")
 	s.nfscp(s.url+"new", "old").start().fails(s.url + "new: permission denied by the server")
 }
@@ -93,7 +94,7 @@ func TestTheUsersGroupsAreSent(t *testing.T) {
 func TestAnExportThatWantsAReservedPort(t *testing.T) {
 	s := newSite(t)
 	export := func(security string) {
-		check(t, exec.Command("exportfs", "-i", "-o", "rw,no_root_squash,no_subtree_check,fsid=0,"+security, "*:"+s.server.Dir).Run())
+		must.OK(t, exec.Command("exportfs", "-i", "-o", "rw,no_root_squash,no_subtree_check,fsid=0,"+security, "*:"+s.server.Dir).Run())
 	}
 	export("secure")
 	defer export("insecure")
@@ -113,7 +114,7 @@ func TestCtrlC(t *testing.T) {
 	for dir, args := range map[string][]string{s.export: {"new", s.url + "old"}, s.data: {s.url + "new", "old"}} {
 		p := s.nfscp(args...).start()
 		thaw := s.freezeMidway(p, dir)
-		check(t, p.Process.Signal(os.Interrupt))
+		must.OK(t, p.Process.Signal(os.Interrupt))
 		thaw()
 		p.fails("nfscp: interrupted")
 	}
@@ -124,10 +125,10 @@ func TestDroppedConnection(t *testing.T) {
 	s := newSite(t)
 	device := stage.SpareDevice(t)
 	s.use(device)
-	drop := func() { check(t, errors.Join(stage.Delete(device), stage.Add(device))) }
+	drop := func() { must.OK(t, errors.Join(stage.Delete(device), stage.Add(device))) }
 
 	upload, pieces := s.nfscp("-", s.url+"file"), 0
-	input := must(upload.StdinPipe())
+	input := must.Value(upload.StdinPipe())
 	upload.start()
 	eachPiece(newSize, func(piece []byte) {
 		if pieces++; pieces == 12 {
@@ -137,11 +138,11 @@ func TestDroppedConnection(t *testing.T) {
 			upload.succeeds()
 		}
 	})
-	check(t, input.Close())
+	must.OK(t, input.Close())
 	upload.succeeds()
 
 	download := s.nfscp(s.url+"file", "-")
-	output := must(download.StdoutPipe())
+	output := must.Value(download.StdoutPipe())
 	download.start()
 	s.wantStream(output, newSize, drop)
 	download.succeeds()
@@ -173,13 +174,13 @@ func TestAStreamSurvivesRestartsAndANeighboursFullDisk(t *testing.T) {
 	const size = 512 * mib
 	s := newSite(t)
 	full := s.export + "/full"
-	check(t, os.Mkdir(full, 0))
+	must.OK(t, os.Mkdir(full, 0))
 	s.mountMemory(full, "64k")
 	s.makeFile(full+"/filler", 64<<10)
 	s.exportAlso(full, "fsid=7")
 
 	upload, pieces := s.nfscp("-", s.url+"file"), 0
-	input := must(upload.StdinPipe())
+	input := must.Value(upload.StdinPipe())
 	upload.start()
 	eachPiece(size, func(piece []byte) {
 		if _, err := input.Write(piece); err != nil {
@@ -191,7 +192,7 @@ func TestAStreamSurvivesRestartsAndANeighboursFullDisk(t *testing.T) {
 			if pieces == 5 {
 				// The export is in memory and loses nothing, so do to it what a crash would.
 				// So early, nothing has been committed.
-				check(t, os.Truncate(must(filepath.Glob(s.export + "/.verbena-*"))[0], 0))
+				must.OK(t, os.Truncate(must.Value(filepath.Glob(s.export + "/.verbena-*"))[0], 0))
 			}
 			s.server.Start(t)
 			s.server.EndGrace(t)
@@ -199,7 +200,7 @@ func TestAStreamSurvivesRestartsAndANeighboursFullDisk(t *testing.T) {
 			s.nfscp("--tcp", "/nfscp", s.url+"full/file").start().fails("no space left")
 		}
 	})
-	check(t, input.Close())
+	must.OK(t, input.Close())
 	upload.succeeds()
 	s.wantFile(s.export+"/file", size)
 	s.wantNames(s.export, "file", "full")
@@ -217,7 +218,7 @@ func TestGroupsThatAreLeftOutAreNamed(t *testing.T) {
 	}
 	read := func(group int) *process {
 		s.makeFile(s.export+"/file", oldSize)
-		check(t, errors.Join(os.Chown(s.export+"/file", 0, group), os.Chmod(s.export+"/file", 0o640)))
+		must.OK(t, errors.Join(os.Chown(s.export+"/file", 0, group), os.Chmod(s.export+"/file", 0o640)))
 		p := s.nfscp(s.url+"file", "-")
 		p.SysProcAttr.Credential = member
 		return p.start()
@@ -228,7 +229,7 @@ func TestGroupsThatAreLeftOutAreNamed(t *testing.T) {
 
 func TestAReferralIsOneEntryOfATree(t *testing.T) {
 	s := newSite(t)
-	check(t, os.MkdirAll(s.export+"/tree/away", 0o755))
+	must.OK(t, os.MkdirAll(s.export+"/tree/away", 0o755))
 	s.mountMemory(s.export+"/tree/away", "64k")
 	s.exportAlso(s.export+"/tree/away", "fsid=8,refer=/elsewhere@192.0.2.1")
 	s.makeFile(s.export+"/tree/file", oldSize)
@@ -240,7 +241,7 @@ func TestASourceThatChangesLeavesTheOldFile(t *testing.T) {
 	s := newSite(t)
 	defer s.withOldFiles(newSize / 4)()
 	for source, args := range map[string][]string{s.data: {"new", s.url + "old"}, s.export: {s.url + "new", "old"}} {
-		file, ended := must(os.OpenFile(source+"/new", os.O_WRONLY, 0)), make(chan struct{})
+		file, ended := must.Value(os.OpenFile(source+"/new", os.O_WRONLY, 0)), make(chan struct{})
 		var writer sync.WaitGroup
 		writer.Go(func() {
 			for {
@@ -248,13 +249,13 @@ func TestASourceThatChangesLeavesTheOldFile(t *testing.T) {
 				case <-ended:
 					return
 				case <-time.After(2 * time.Millisecond):
-					must(file.WriteAt([]byte("NEW!"), 0))
+					must.Value(file.WriteAt([]byte("NEW!"), 0))
 				}
 			}
 		})
 		s.nfscp(args...).start().fails("new: the file changed while it was read")
 		close(ended)
 		writer.Wait()
-		check(t, file.Close())
+		must.OK(t, file.Close())
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/rdmacm"
 	"github.com/verbena-rdma/verbena/rpcrdma"
@@ -22,9 +23,9 @@ import (
 
 // dial returns the site's directory through nfs4, and the connection's counters.
 func (s *site) dial(config rpcrdma.ClientConfig) (*nfs4.FS, func() rpcrdma.Stats) {
-	client := must(nfs4.Dial(s.Context(), s.server.Device.Addr.String(), &nfs4.Config{RDMA: config}))
-	s.Cleanup(func() { check(s, client.Close()) })
-	return must(client.FS(s.Context()).Dir(filepath.Base(s.export))), client.Transport().(*rpcrdma.Client).Stats
+	client := must.Value(nfs4.Dial(s.Context(), s.server.Device.Addr.String(), &nfs4.Config{RDMA: config}))
+	s.Cleanup(func() { must.OK(s, client.Close()) })
+	return must.Value(client.FS(s.Context()).Dir(filepath.Base(s.export))), client.Transport().(*rpcrdma.Client).Stats
 }
 
 // Each form of RFC 8166 carries the right bytes, as the server's own disk shows.
@@ -51,33 +52,33 @@ func TestChunkForms(t *testing.T) {
 				}
 			}
 
-			file := must(files.Create("file"))
+			file := must.Value(files.Create("file"))
 			for _, size := range []int{4093, 4094, 4095, 4096, 4097, 70001, mib - 1} {
 				data := noise[1:][:size]
 				uses(fmt.Sprint("a Read chunk of ", size), func(s rpcrdma.Stats) uint64 { return s.ReadChunks }, func() bool {
-					must(file.WriteAt(data, 0))
-					return bytes.Equal(must(os.ReadFile(s.export+"/file")), data)
+					must.Value(file.WriteAt(data, 0))
+					return bytes.Equal(must.Value(os.ReadFile(s.export+"/file")), data)
 				})
 				uses(fmt.Sprint("a Write chunk of ", size), func(s rpcrdma.Stats) uint64 { return s.WriteChunks }, func() bool {
 					guarded := bytes.Repeat([]byte{0xee}, size+8)
-					must(file.ReadAt(guarded[4:][:size], 0))
+					must.Value(file.ReadAt(guarded[4:][:size], 0))
 					return bytes.Equal(guarded, []byte("\xee\xee\xee\xee"+string(data)+"\xee\xee\xee\xee"))
 				})
 			}
-			check(t, file.Close())
+			must.OK(t, file.Close())
 
 			target := strings.Repeat("0123456789/", 372) + "end"
 			uses("a long call", func(s rpcrdma.Stats) uint64 { return s.LongCalls }, func() bool {
-				check(t, files.Symlink(target, "link"))
-				return must(os.Readlink(s.export+"/link")) == target
+				must.OK(t, files.Symlink(target, "link"))
+				return must.Value(os.Readlink(s.export+"/link")) == target
 			})
 			replyChunks := func(s rpcrdma.Stats) uint64 { return s.ReplyChunks }
-			uses("a long reply with a link", replyChunks, func() bool { return must(files.ReadLink("link")) == target })
+			uses("a long reply with a link", replyChunks, func() bool { return must.Value(files.ReadLink("link")) == target })
 			for i := range 600 { // more than one reply holds
-				check(t, os.WriteFile(fmt.Sprintf("%s/%0200d", s.export, i), nil, 0o644))
+				must.OK(t, os.WriteFile(fmt.Sprintf("%s/%0200d", s.export, i), nil, 0o644))
 			}
 			uses("a long reply with a listing", replyChunks, func() bool {
-				return names(must(files.ReadDir("."))) == names(must(os.ReadDir(s.export)))
+				return names(must.Value(files.ReadDir("."))) == names(must.Value(os.ReadDir(s.export)))
 			})
 			if end := stats(); end.Reconnects > 0 || end.Binds+end.Registrations != end.Revocations+end.RemoteInvalidations {
 				t.Errorf("a connection broke, or a key is still live: %+v", end)
@@ -101,7 +102,7 @@ func TestACancelledReadSparesTheSession(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	const clients = "/proc/fs/nfsd/clients/*/info"
-	others, chunks := must(filepath.Glob(clients)), 0
+	others, chunks := must.Value(filepath.Glob(clients)), 0
 	files, _ := s.dial(rpcrdma.ClientConfig{Trace: func(event rpcrdma.Event) {
 		if event.Kind == rpcrdma.WriteChunk {
 			if chunks++; chunks == nfs4.DefaultDepth {
@@ -109,13 +110,13 @@ func TestACancelledReadSparesTheSession(t *testing.T) {
 			}
 		}
 	}})
-	client := slices.DeleteFunc(must(filepath.Glob(clients)), func(path string) bool { return slices.Contains(others, path) })
+	client := slices.DeleteFunc(must.Value(filepath.Glob(clients)), func(path string) bool { return slices.Contains(others, path) })
 	if err := files.WithContext(ctx).Get("file", io.Discard); err == nil {
 		t.Fatal("the read was not cancelled")
 	}
-	s.wantStream(bytes.NewReader(must(files.ReadFile("file"))), size, func() {})
+	s.wantStream(bytes.NewReader(must.Value(files.ReadFile("file"))), size, func() {})
 	s.eventually("the server could call the same client back", func() bool {
-		must(files.Stat("file"))
-		return bytes.Contains(must(os.ReadFile(client[0])), []byte("callback state: UP"))
+		must.Value(files.Stat("file"))
+		return bytes.Contains(must.Value(os.ReadFile(client[0])), []byte("callback state: UP"))
 	})
 }

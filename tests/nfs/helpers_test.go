@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
 
@@ -30,20 +31,6 @@ const (
 )
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithNFS()) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // site is the server, and a jail that holds nfscp, the device nodes and /data.
 type site struct {
@@ -58,10 +45,10 @@ func newSite(t testing.TB) *site {
 	t.Helper()
 	s := &site{TB: t, server: rdmatest.NFS(t), jail: t.TempDir()}
 	s.mountMemory(s.jail, "75%")
-	s.data, s.export = filepath.Join(s.jail, "data"), must(os.MkdirTemp(s.server.Dir, "test"))
-	t.Cleanup(func() { check(t, os.RemoveAll(s.export)) })
-	check(t, errors.Join(os.Mkdir(s.data, 0), os.Chmod(s.data, 0o777), os.Chmod(s.export, 0o777), os.MkdirAll(s.jail+"/dev/infiniband", 0o755),
-		os.WriteFile(s.jail+"/nfscp", must(os.ReadFile(rdmatest.Build(t, "github.com/verbena-rdma/verbena/cmd/nfscp"))), 0o755)))
+	s.data, s.export = filepath.Join(s.jail, "data"), must.Value(os.MkdirTemp(s.server.Dir, "test"))
+	t.Cleanup(func() { must.OK(t, os.RemoveAll(s.export)) })
+	must.OK(t, errors.Join(os.Mkdir(s.data, 0), os.Chmod(s.data, 0o777), os.Chmod(s.export, 0o777), os.MkdirAll(s.jail+"/dev/infiniband", 0o755),
+		os.WriteFile(s.jail+"/nfscp", must.Value(os.ReadFile(rdmatest.Build(t, "github.com/verbena-rdma/verbena/cmd/nfscp"))), 0o755)))
 	s.use(s.server.Device)
 	return s
 }
@@ -69,24 +56,24 @@ func newSite(t testing.TB) *site {
 // use reaches the server through a device.
 func (s *site) use(device *rdmatest.Device) {
 	s.url = "nfs://" + device.Addr.String() + "/" + filepath.Base(s.export) + "/"
-	for _, node := range must(filepath.Glob("/dev/infiniband/*")) {
+	for _, node := range must.Value(filepath.Glob("/dev/infiniband/*")) {
 		var info unix.Stat_t
-		check(s, unix.Stat(node, &info))
+		must.OK(s, unix.Stat(node, &info))
 		if err := unix.Mknod(s.jail+node, unix.S_IFCHR, int(info.Rdev)); !errors.Is(err, fs.ErrExist) {
-			check(s, errors.Join(err, os.Chmod(s.jail+node, 0o666)))
+			must.OK(s, errors.Join(err, os.Chmod(s.jail+node, 0o666)))
 		}
 	}
 }
 
 func (s *site) mountMemory(dir, size string) {
-	check(s, unix.Mount("none", dir, "tmpfs", 0, "size="+size))
-	s.Cleanup(func() { check(s, unix.Unmount(dir, unix.MNT_DETACH)) })
+	must.OK(s, unix.Mount("none", dir, "tmpfs", 0, "size="+size))
+	s.Cleanup(func() { must.OK(s, unix.Unmount(dir, unix.MNT_DETACH)) })
 }
 
 // exportAlso exports a mount point below the site's directory.
 func (s *site) exportAlso(dir, options string) {
-	check(s, exec.Command("exportfs", "-i", "-o", "rw,insecure,no_subtree_check,"+options, "*:"+dir).Run())
-	s.Cleanup(func() { check(s, exec.Command("exportfs", "-u", "*:"+dir).Run()) })
+	must.OK(s, exec.Command("exportfs", "-i", "-o", "rw,insecure,no_subtree_check,"+options, "*:"+dir).Run())
+	s.Cleanup(func() { must.OK(s, exec.Command("exportfs", "-u", "*:"+dir).Run()) })
 }
 
 // process is nfscp in the jail, as a user who is not root.
@@ -104,7 +91,7 @@ func (s *site) nfscp(args ...string) *process {
 
 func (p *process) start() *process {
 	p.t.Helper()
-	check(p.t, p.Start())
+	must.OK(p.t, p.Start())
 	return p
 }
 
@@ -128,7 +115,7 @@ func (p *process) fails(want string) {
 
 var noise = func() []byte {
 	data := make([]byte, mib)
-	must(rand.NewChaCha8([32]byte{}).Read(data))
+	must.Value(rand.NewChaCha8([32]byte{}).Read(data))
 	return data
 }()
 
@@ -145,14 +132,14 @@ func eachPiece(size int, yield func([]byte)) {
 }
 
 func (s *site) makeFile(path string, size int) {
-	file := must(os.Create(path))
-	eachPiece(size, func(piece []byte) { must(file.Write(piece)) })
-	check(s, file.Close())
+	file := must.Value(os.Create(path))
+	eachPiece(size, func(piece []byte) { must.Value(file.Write(piece)) })
+	must.OK(s, file.Close())
 }
 
 func (s *site) wantFile(path string, size int) {
 	s.Helper()
-	file := must(os.Open(path))
+	file := must.Value(os.Open(path))
 	defer file.Close()
 	s.wantStream(file, size, func() {})
 }
@@ -178,7 +165,7 @@ func (s *site) wantStream(r io.Reader, size int, midway func()) {
 func (s *site) wantNames(dir string, want ...string) {
 	s.Helper()
 	var got []string
-	for _, entry := range must(os.ReadDir(dir)) {
+	for _, entry := range must.Value(os.ReadDir(dir)) {
 		got = append(got, entry.Name())
 	}
 	if !slices.Equal(got, want) {
@@ -197,7 +184,7 @@ func (s *site) eventually(what string, holds func() bool) {
 
 // underWay tells whether dir holds a temporary file with data in it.
 func underWay(dir string) bool {
-	for _, path := range must(filepath.Glob(dir + "/.verbena-*")) {
+	for _, path := range must.Value(filepath.Glob(dir + "/.verbena-*")) {
 		if info, err := os.Stat(path); err == nil && info.Size() > mib {
 			return true
 		}

@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 var trees = flag.Uint64("trees", 12, "the number of random trees that nfscp and cp each copy in four ways")
@@ -80,7 +82,7 @@ func (c *comparison) run(t *testing.T, g generator) {
 	cp, ours := exec.Command("cp", "-r", "/proc/self/fd/3/tree", "/proc/self/fd/4/cp"), c.site.nfscp(args...)
 	cp.SysProcAttr, ours.SysProcAttr.Credential = &syscall.SysProcAttr{Credential: c.who}, c.who
 	for _, dir := range []string{from, to} {
-		file := must(os.Open(dir))
+		file := must.Value(os.Open(dir))
 		defer file.Close()
 		cp.ExtraFiles = append(cp.ExtraFiles, file)
 	}
@@ -108,13 +110,15 @@ func (c *comparison) run(t *testing.T, g generator) {
 	}
 }
 
-func (c *comparison) sourceOf(path string) state { return c.source[must(filepath.Rel("tree", path))] }
+func (c *comparison) sourceOf(path string) state {
+	return c.source[must.Value(filepath.Rel("tree", path))]
+}
 
 // refusedTheSame tells whether nfscp may have refused a file that held the source's
 // data already, which no state shows.
 func (c *comparison) refusedTheSame() bool {
 	for path, old := range c.before {
-		if source, copied := c.source[must(filepath.Rel("tree", path))]; copied && old.kind.IsRegular() && source.data == old.data && c.mayRefuse(path) {
+		if source, copied := c.source[must.Value(filepath.Rel("tree", path))]; copied && old.kind.IsRegular() && source.data == old.data && c.mayRefuse(path) {
 			return true
 		}
 	}

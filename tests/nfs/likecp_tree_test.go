@@ -15,6 +15,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // None of these has an account, so the server takes their groups from each call.
@@ -116,24 +118,24 @@ func (g generator) fill(source, dest *node, depth int) {
 func (n *node) make(t testing.TB, path string) {
 	switch n.kind {
 	case fs.ModeSymlink:
-		check(t, os.Symlink(n.data, path))
+		must.OK(t, os.Symlink(n.data, path))
 	case fs.ModeDir:
-		check(t, os.Mkdir(path, 0o700))
+		must.OK(t, os.Mkdir(path, 0o700))
 	default:
-		check(t, os.WriteFile(path, []byte(n.data), 0o600))
+		must.OK(t, os.WriteFile(path, []byte(n.data), 0o600))
 	}
 	for name, child := range n.children {
 		child.make(t, filepath.Join(path, name))
 	}
-	if check(t, os.Lchown(path, n.uid, n.gid)); n.kind == fs.ModeSymlink {
+	if must.OK(t, os.Lchown(path, n.uid, n.gid)); n.kind == fs.ModeSymlink {
 		return
 	}
 	for name, value := range map[string][]byte{"system.posix_acl_access": n.acl, "system.posix_acl_default": n.defaultACL} {
 		if value != nil {
-			check(t, unix.Setxattr(path, name, value, 0))
+			must.OK(t, unix.Setxattr(path, name, value, 0))
 		}
 	}
-	check(t, unix.Chmod(path, n.mode))
+	must.OK(t, unix.Chmod(path, n.mode))
 }
 
 // state is all that is compared of a file.
@@ -154,14 +156,14 @@ func (s state) String() string {
 // snapshot describes a tree by the paths below root.
 func snapshot(t testing.TB, root string) map[string]state {
 	states, files := map[string]state{}, map[string]int{}
-	check(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		check(t, err)
-		name, stat := must(filepath.Rel(root, path)), must(entry.Info()).Sys().(*syscall.Stat_t)
+	must.OK(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		must.OK(t, err)
+		name, stat := must.Value(filepath.Rel(root, path)), must.Value(entry.Info()).Sys().(*syscall.Stat_t)
 		s := state{kind: entry.Type(), mode: stat.Mode & 0o7777, uid: stat.Uid, gid: stat.Gid}
 		if s.kind == fs.ModeSymlink {
-			s.data = must(os.Readlink(path))
-		} else if files[name] = must(unix.Open(path, unix.O_PATH, 0)); s.kind.IsRegular() {
-			s.data = string(must(os.ReadFile(path)))
+			s.data = must.Value(os.Readlink(path))
+		} else if files[name] = must.Value(unix.Open(path, unix.O_PATH, 0)); s.kind.IsRegular() {
+			s.data = string(must.Value(os.ReadFile(path)))
 		}
 		_, accessErr := unix.Lgetxattr(path, "system.posix_acl_access", nil)
 		_, defaultErr := unix.Lgetxattr(path, "system.posix_acl_default", nil)
@@ -186,7 +188,7 @@ func snapshot(t testing.TB, root string) map[string]state {
 		})
 	}
 	for _, fd := range files {
-		check(t, unix.Close(fd))
+		must.OK(t, unix.Close(fd))
 	}
 	return states
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/tests/internal/libmlx5"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -25,13 +26,6 @@ var (
 )
 
 const recordingPath = "../../internal/testing/oracle/libmlx5.digests"
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func TestProviderMatchesLibmlx5(t *testing.T) {
 	var recording strings.Builder
@@ -57,7 +51,7 @@ func TestProviderMatchesLibmlx5(t *testing.T) {
 		}
 	}
 	if *update {
-		must(t, os.WriteFile(recordingPath, []byte(recording.String()), 0o600))
+		must.OK(t, os.WriteFile(recordingPath, []byte(recording.String()), 0o600))
 	} else if diff := cmp.Diff(oracle.Recording, recording.String()); diff != "" {
 		t.Errorf("the recording is not of these scenarios; run with -update:\n%s", diff)
 	}
@@ -83,8 +77,8 @@ func requiredCases() (cases []oracle.Case) {
 
 func walkBoth(t *testing.T, scenario *oracle.Scenario, recording *strings.Builder) map[oracle.Case]int {
 	keep := func(walk *oracle.Walk, err error) *oracle.Walk {
-		must(t, err)
-		t.Cleanup(func() { must(t, walk.Close()) })
+		must.OK(t, err)
+		t.Cleanup(func() { must.OK(t, walk.Close()) })
 		return walk
 	}
 	theirs, ours := keep(oracle.Start(scenario, libmlx5.Open)), keep(oracle.Start(scenario, oracle.OpenVerbena))

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // bug replaces one expression of the provider. In code, « and » mark it within
@@ -104,7 +106,7 @@ func buildWithBugs(t *testing.T) (binary string) {
 	for _, b := range bugs {
 		if sources[b.file] == "" {
 			source, err := os.ReadFile(filepath.Join(providerDir, b.file))
-			must(t, err)
+			must.OK(t, err)
 			sources[b.file] = string(source)
 		}
 		before, rest, _ := strings.Cut(b.code, "«")
@@ -117,14 +119,14 @@ func buildWithBugs(t *testing.T) (binary string) {
 	dir, replace := t.TempDir(), map[string]string{}
 	for name, source := range sources {
 		original, err := filepath.Abs(filepath.Join(providerDir, name))
-		must(t, err)
+		must.OK(t, err)
 		replace[original] = filepath.Join(dir, name)
-		must(t, os.WriteFile(replace[original], []byte(source), 0o600))
+		must.OK(t, os.WriteFile(replace[original], []byte(source), 0o600))
 	}
 	overlay, err := json.Marshal(map[string]any{"Replace": replace})
-	must(t, err)
+	must.OK(t, err)
 	overlayPath, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "oracle.test")
-	must(t, os.WriteFile(overlayPath, overlay, 0o600))
+	must.OK(t, os.WriteFile(overlayPath, overlay, 0o600))
 	if out, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlayPath, "-o", binary).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

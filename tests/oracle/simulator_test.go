@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/tests/internal/libmlx5"
 	"github.com/verbena-rdma/verbena/uverbs"
@@ -58,16 +59,16 @@ func newTraffic(t *testing.T, shape sim.DeviceConfig) *traffic {
 	x.path = pathToSelf(t, x.kernel)
 	var err error
 	x.library, err = libmlx5.Open(x.kernel)
-	must(t, err)
+	must.OK(t, err)
 	t.Cleanup(func() {
-		must(t, x.library.Close())
-		must(t, x.kernel.Close())
+		must.OK(t, x.library.Close())
+		must.OK(t, x.kernel.Close())
 	})
 	x.key, err = x.library.Register(x.memory, uverbs.LocalWrite|uverbs.RemoteRead|uverbs.RemoteWrite|uverbs.RemoteAtomic|uverbs.WindowBind)
-	must(t, err)
+	must.OK(t, err)
 	for range 2 {
 		_, err = x.library.CreateCQ(15)
-		must(t, err)
+		must.OK(t, err)
 	}
 	for i := range target {
 		x.memory[i] = byte(1 + i%251)
@@ -77,14 +78,14 @@ func newTraffic(t *testing.T, shape sim.DeviceConfig) *traffic {
 
 func pathToSelf(t *testing.T, kernel *sim.Kernel) uverbs.AHAttr {
 	ours, err := oracle.OpenVerbena(kernel)
-	must(t, err)
-	defer func() { must(t, ours.Close()) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, ours.Close()) }()
 	port, err := ours.Device.Port(1)
-	if must(t, err); !port.NeedsGID {
+	if must.OK(t, err); !port.NeedsGID {
 		return uverbs.AHAttr{Port: 1, LID: port.LID}
 	}
 	gid, err := ours.Device.GIDFor(netip.MustParseAddr("192.0.2.1"))
-	must(t, err)
+	must.OK(t, err)
 	return uverbs.AHAttr{Port: 1, GID: gid.Addr, GIDIndex: gid.Index, HopLimit: 64}
 }
 
@@ -94,10 +95,10 @@ func (x *traffic) connect(transport uverbs.QPType, shared bool) {
 		spec.Sizes = oracle.Sizes{SendDepth: 4, RecvDepth: 4, SendSGEs: 3, RecvSGEs: 3, MaxInline: 200}
 		var err error
 		x.nums[slot], _, err = x.library.CreateQP(slot, spec)
-		must(x.T, err)
+		must.OK(x.T, err)
 	}
 	for slot := range x.nums {
-		must(x.T, oracle.Connect(x.library, slot, transport, oracle.Peer{Path: x.path, QPNum: x.nums[1-slot]}))
+		must.OK(x.T, oracle.Connect(x.library, slot, transport, oracle.Peer{Path: x.path, QPNum: x.nums[1-slot]}))
 	}
 }
 
@@ -115,7 +116,7 @@ func (x *traffic) receive(slot int, id uint64) {
 	x.Helper()
 	clear(x.memory[target:])
 	_, err := x.library.PostRecv(slot, []uverbs.RecvWR{{ID: id, SGEs: x.sges(target, 300)}})
-	must(x.T, err)
+	must.OK(x.T, err)
 }
 
 // run posts a request and checks its completion.
@@ -123,7 +124,7 @@ func (x *traffic) run(slot int, wr uverbs.SendWR, want uverbs.Completion) {
 	x.Helper()
 	wr.ID, wr.Flags, want.ID = 7, uverbs.Signaled, 7
 	_, err := x.library.PostSend(slot, []uverbs.SendWR{wr})
-	must(x.T, err)
+	must.OK(x.T, err)
 	x.library.RingDoorbells()
 	x.expect(slot, want)
 }
@@ -132,7 +133,7 @@ func (x *traffic) expect(slot int, want uverbs.Completion) {
 	x.Helper()
 	got := make([]uverbs.Completion, 4)
 	n, err := x.library.Poll(slot, got)
-	must(x.T, err)
+	must.OK(x.T, err)
 	got[0].VendorError, want.QPNum = 0, x.nums[slot]
 	if diff := cmp.Diff([]uverbs.Completion{want}, got[:n]); diff != "" {
 		x.Fatalf("completions (-want +got):\n%s\n%v", diff, x.kernel.Violations())

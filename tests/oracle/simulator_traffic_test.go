@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -36,7 +37,7 @@ func (x *traffic) unreliable() {
 
 func (x *traffic) shared() {
 	_, err := x.library.CreateSRQ(uverbs.SRQConfig{Depth: 3, SGEs: 3})
-	must(x.T, err)
+	must.OK(x.T, err)
 	x.connect(uverbs.RC, true)
 	x.sendsAndWrites(oracle.SharedQueue)
 }
@@ -67,7 +68,7 @@ func (x *traffic) reliable() {
 func (x *traffic) datagrams() {
 	const routingHeader = 40
 	x.connect(uverbs.UD, false)
-	must(x.T, x.library.CreateAH(x.path))
+	must.OK(x.T, x.library.CreateAH(x.path))
 	for lap := range laps {
 		wr, length := x.message(uverbs.OpSend, lap)
 		wr.To = &uverbs.Destination{QPNum: x.nums[receiver], QKey: oracle.QKey, Path: 0}
@@ -86,7 +87,7 @@ func (x *traffic) datagrams() {
 func (x *traffic) windows() {
 	x.connect(uverbs.RC, false)
 	key, err := x.library.AllocMW()
-	must(x.T, err)
+	must.OK(x.T, err)
 	var write uverbs.SendWR
 	for lap := range laps {
 		bind := uverbs.Bind{Range: uverbs.SGE{Addr: x.address(target), Len: 256, LKey: x.key}, NewKey: key&^0xff | (key+1)&0xff, Access: uverbs.RemoteWrite}
@@ -119,9 +120,9 @@ func (x *traffic) events() {
 	x.connect(uverbs.RC, false)
 	// More than the four values of the sequence number.
 	for range 9 {
-		must(x.T, x.library.Arm(sender, false))
+		must.OK(x.T, x.library.Arm(sender, false))
 		x.library.RingDoorbells()
 		x.run(sender, uverbs.SendWR{Op: uverbs.OpWrite}, uverbs.Completion{Op: uverbs.OpWrite})
-		must(x.T, x.library.TakeEvent(sender))
+		must.OK(x.T, x.library.TakeEvent(sender))
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 const (
@@ -17,13 +19,6 @@ const (
 	version  = "v0.0.1"
 	checkout = "../.."
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func run(t *testing.T, dir, program string, args ...string) string {
 	t.Helper()
@@ -45,7 +40,7 @@ func rpcpingRuns(t *testing.T, binary string) {
 	}
 	var result struct{ Calls, Errors int }
 	output := run(t, elsewhere, binary, "--count", "100", "--json")
-	if check(t, json.Unmarshal([]byte(output), &result)); result.Calls != 100 || result.Errors != 0 {
+	if must.OK(t, json.Unmarshal([]byte(output), &result)); result.Calls != 100 || result.Errors != 0 {
 		t.Errorf("self-test: %s", output)
 	}
 }
@@ -64,11 +59,11 @@ func TestReleaseArchives(t *testing.T) {
 		}
 		for _, command := range []string{"rpcping", "nfscp"} {
 			binary, err := elf.Open(filepath.Join(dir, name, command))
-			check(t, err)
+			must.OK(t, err)
 			if binary.Machine != machine || binary.Section(".interp") != nil {
 				t.Errorf("%s for %s is for %v, or is not static", command, arch, binary.Machine)
 			}
-			check(t, binary.Close())
+			must.OK(t, binary.Close())
 		}
 	}
 	native := filepath.Join(dir, "verbena-"+version+"-linux-"+runtime.GOARCH)
@@ -84,7 +79,7 @@ func publish(t *testing.T) {
 	t.Helper()
 	repository := t.TempDir()
 	tree, err := filepath.Abs(checkout)
-	check(t, err)
+	must.OK(t, err)
 	// The user's own configuration could sign commits, or rewrite the URL.
 	t.Setenv("GIT_CONFIG_GLOBAL", filepath.Join(t.TempDir(), "gitconfig"))
 	t.Setenv("GIT_ALLOW_PROTOCOL", "file")
@@ -114,7 +109,7 @@ func publish(t *testing.T) {
 func firstBlock(t *testing.T, language string) string {
 	t.Helper()
 	page, err := os.ReadFile(checkout + "/docs/testing.md")
-	check(t, err)
+	must.OK(t, err)
 	_, section, _ := strings.Cut(string(page), "\n## Test your own code\n")
 	_, rest, _ := strings.Cut(section, "```"+language+"\n")
 	block, _, ok := strings.Cut(rest, "```")
@@ -134,7 +129,7 @@ func TestFromGitURL(t *testing.T) {
 	})
 	t.Run("new module", func(t *testing.T) {
 		dir := t.TempDir()
-		check(t, os.WriteFile(filepath.Join(dir, "device_test.go"), []byte(firstBlock(t, "go")), 0o644))
+		must.OK(t, os.WriteFile(filepath.Join(dir, "device_test.go"), []byte(firstBlock(t, "go")), 0o644))
 		run(t, dir, "go", "mod", "init", "example.com/user")
 		var output string
 		for command := range strings.Lines(firstBlock(t, "sh")) {

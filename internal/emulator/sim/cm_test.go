@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // channel is an open rdma_cm device.
@@ -25,7 +26,7 @@ type channel struct {
 }
 
 func newChannel(t testing.TB, k *sim.Kernel) *channel {
-	c := &channel{t, k, must(k.Open("/dev/infiniband/rdma_cm")), must(k.MapAnonymous(512))}
+	c := &channel{t, k, must.Value(k.Open("/dev/infiniband/rdma_cm")), must.Value(k.MapAnonymous(512))}
 	t.Cleanup(func() { is(t, c.file.Close(), nil) })
 	return c
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/ioctl"
 )
 
@@ -87,8 +88,8 @@ func TestPinnedPagesCountAgainstTheLimit(t *testing.T) {
 	r := newRig(t, &sim.Config{PageSize: page, LockLimit: 3 * page})
 	pd, memory := r.newPD(), r.pages(2*page)
 	equal(t, "the offset in its page", address(memory)%page, 0)
-	straddling := must(r.register(pd, memory[page-1:page+1], 0))
-	must(r.register(pd, memory[:1], 0))
+	straddling := must.Value(r.register(pd, memory[page-1:page+1], 0))
+	must.Value(r.register(pd, memory[:1], 0))
 	equal(t, "what is pinned", r.Usage().PinnedBytes, 3*page)
 	is(t, errorOf(r.register(pd, memory[:1], 0)), syscall.ENOMEM)
 	r.deregister(straddling)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // Opcodes, flags and syndromes, from libmlx5's mlx5dv.h.
@@ -121,7 +122,7 @@ func TestInlineDataWrapsAroundTheRing(t *testing.T) {
 
 func TestScatterToCQELeavesTheBufferAlone(t *testing.T) {
 	r := newRig(t, nil)
-	a, b := r.newEnd(), must(r.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.Flags |= abi.MLX5_QP_FLAG_SCATTER_CQE }))
+	a, b := r.newEnd(), must.Value(r.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.Flags |= abi.MLX5_QP_FLAG_SCATTER_CQE }))
 	a.connect(pathTo(b))
 	b.connect(pathTo(a))
 	copy(a.memory, "small")
@@ -208,14 +209,14 @@ func TestAProvidersMistakesAreCaught(t *testing.T) {
 		}, 0},
 		"a ring unmapped in use": {func(a, _ *end) { a.ok(a.Unmap(a.ring)) }, connectx.BadPlacement},
 		"a zeroed CQ": {func(a, _ *end) {
-			must(a.tryCQ(cqEntries-1, func(c *cq, _ *abi.Mlx5IbCreateCq) { clear(c.ring) }))
+			must.Value(a.tryCQ(cqEntries-1, func(c *cq, _ *abi.Mlx5IbCreateCq) { clear(c.ring) }))
 		}, connectx.BadPlacement},
-		"a CQ asked for at its full size": {func(a, _ *end) { must(a.tryCQ(cqEntries, func(*cq, *abi.Mlx5IbCreateCq) {})) }, connectx.BadPlacement},
+		"a CQ asked for at its full size": {func(a, _ *end) { must.Value(a.tryCQ(cqEntries, func(*cq, *abi.Mlx5IbCreateCq) {})) }, connectx.BadPlacement},
 		"two records in a cache line": {func(a, _ *end) {
-			must(a.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.DbAddr = address(a.record) + 8 }))
+			must.Value(a.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.DbAddr = address(a.record) + 8 }))
 		}, connectx.BadPlacement},
 		"a ring inside a page": {func(a, _ *end) {
-			must(a.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.BufAddr += 64 }))
+			must.Value(a.tryEnd(func(driver *abi.Mlx5IbCreateQp) { driver.BufAddr += 64 }))
 		}, connectx.BadPlacement},
 	} {
 		t.Run(name, func(t *testing.T) {

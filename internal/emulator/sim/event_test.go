@@ -15,6 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // drain reads a file until it would block. It belongs in a synctest bubble.
@@ -108,13 +109,13 @@ func TestGapsComeInOrder(t *testing.T) {
 func TestRemoval(t *testing.T) {
 	r := newRig(t, nil)
 	a, b := r.pair()
-	mr := must(r.register(a.pd, a.memory, allRights))
+	mr := must.Value(r.register(a.pd, a.memory, allRights))
 	r.RemoveDevice("mlx5_0")
 
 	a.sendTo(b, 0)
 	a.expect()
 	var event abi.IbUverbsAsyncEventDesc
-	must(r.async.Read(abi.Bytes(&event)))
+	must.Value(r.async.Read(abi.Bytes(&event)))
 	equal(t, "the event", sim.Event(event.EventType), sim.EventDeviceFatal)
 	for _, f := range []sys.File{r.async, a.channel} {
 		_, err := f.Read(abi.Bytes(&event))
@@ -128,5 +129,5 @@ func TestRemoval(t *testing.T) {
 	_, err := r.Open("/dev/infiniband/uverbs0")
 	is(t, err, syscall.ENOENT)
 	r.RestoreDevice("mlx5_0")
-	r.ok(must(r.Open("/dev/infiniband/uverbs0")).Close())
+	r.ok(must.Value(r.Open("/dev/infiniband/uverbs0")).Close())
 }

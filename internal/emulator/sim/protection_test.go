@@ -11,6 +11,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 const mayRead, mayWrite = 0x10, 0x20
@@ -24,7 +25,7 @@ func (e *end) open(rights byte) (key uint32, inside []byte) {
 }
 
 func (e *end) region(pd uint32, rights uint32) uint32 {
-	return must(e.register(pd, e.memory, rights)).Lkey
+	return must.Value(e.register(pd, e.memory, rights)).Lkey
 }
 
 func TestKeysAreEnforced(t *testing.T) {
@@ -43,7 +44,7 @@ func TestKeysAreEnforced(t *testing.T) {
 		}, badRemoteKey, connectx.RemoteProtection},
 		"another domain": {func(a, b *end) []byte { return writeTo(a, b.memory[:8], b.region(a.pd, allRights)) }, badRemoteKey, connectx.RemoteProtection},
 		"a deregistered region": {func(a, b *end) []byte {
-			mr := must(b.register(b.pd, b.memory, allRights))
+			mr := must.Value(b.register(b.pd, b.memory, allRights))
 			b.deregister(mr)
 			return writeTo(a, b.memory[:8], mr.Rkey)
 		}, badRemoteKey, connectx.RemoteProtection},
@@ -204,11 +205,11 @@ func TestARegionNeedsNoRightToBind(t *testing.T) {
 func TestOnlyTheRegionThatHadAWindowIsBlamedForIt(t *testing.T) {
 	r := newRig(t, nil)
 	_, b := r.pair()
-	mr := must(r.register(b.pd, b.memory, 0))
+	mr := must.Value(r.register(b.pd, b.memory, 0))
 	b.post(b.bind(b.newWindow(b.pd), b.memory, mr.Lkey, mayRead))
 	b.expect(good)
 	r.deregister(mr)
 	r.broke(connectx.WindowOutlived)
-	r.deregister(must(r.register(b.pd, b.memory, 0))) // with the same key
+	r.deregister(must.Value(r.register(b.pd, b.memory, 0))) // with the same key
 	r.broke()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/sys"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/ioctl"
 )
 
@@ -47,24 +48,17 @@ func newKernel(t testing.TB, config *sim.Config) *sim.Kernel {
 
 func newRig(t testing.TB, config *sim.Config) *rig {
 	r := &rig{TB: t, Kernel: newKernel(t, config)}
-	r.file = must(r.Open("/dev/infiniband/uverbs0"))
+	r.file = must.Value(r.Open("/dev/infiniband/uverbs0"))
 	r.Channel = ioctl.New(r.file, abi.RDMA_DRIVER_MLX5)
 	request := abi.Mlx5IbAllocUcontextReqV2{TotalNumBfregs: 16, MaxCqeVersion: 1, LibCaps: abi.MLX5_LIB_CAP_DYN_UAR}
 	r.ok(r.Call(abi.UVERBS_OBJECT_DEVICE, abi.UVERBS_METHOD_GET_CONTEXT, ioctl.DriverIn(abi.Bytes(&request))))
 	var fd, offset = uint32(0), uint64(0)
 	r.ok(r.Call(abi.UVERBS_OBJECT_ASYNC_EVENT, abi.UVERBS_METHOD_ASYNC_EVENT_ALLOC, ioctl.NewHandle(0, &fd)))
-	r.async = must(r.Adopt(int(fd), "async"))
+	r.async = must.Value(r.Adopt(int(fd), "async"))
 	r.ok(r.allocUAR(abi.MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC, &r.uar, &offset))
-	r.registers = must(r.file.Map(int64(offset), r.PageSize(), sys.WriteOnly))
+	r.registers = must.Value(r.file.Map(int64(offset), r.PageSize(), sys.WriteOnly))
 	t.Cleanup(func() { r.ok(errors.Join(r.async.Close(), r.file.Close(), r.Unmap(r.registers))) })
 	return r
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func (r *rig) ok(err error) { r.Helper(); is(r, err, nil) }
@@ -95,7 +89,7 @@ func (r *rig) broke(want ...connectx.Rule) {
 func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(&b[0]))) }
 
 // pages lasts for the whole test binary, so that no order of clean-ups matters.
-func (r *rig) pages(n int) []byte { return must(r.MapAnonymous(n)) }
+func (r *rig) pages(n int) []byte { return must.Value(r.MapAnonymous(n)) }
 
 func (r *rig) allocUAR(kind uint64, id *uint32, offset *uint64) error {
 	return r.Call(abi.MLX5_IB_OBJECT_UAR, abi.MLX5_IB_METHOD_UAR_OBJ_ALLOC,
@@ -110,7 +104,7 @@ func invoke[Response, Request any](r *rig, command uint32, request Request) (res
 }
 
 func (r *rig) newPD() uint32 {
-	return must(invoke[uint32](r, abi.IB_USER_VERBS_CMD_ALLOC_PD, abi.IbUverbsAllocPd{}))
+	return must.Value(invoke[uint32](r, abi.IB_USER_VERBS_CMD_ALLOC_PD, abi.IbUverbsAllocPd{}))
 }
 
 const (
@@ -132,7 +126,7 @@ func (r *rig) deregister(mr abi.IbUverbsRegMrResp) {
 }
 
 func (r *rig) newWindow(pd uint32) uint32 {
-	return must(invoke[abi.IbUverbsAllocMwResp](r, abi.IB_USER_VERBS_CMD_ALLOC_MW, abi.IbUverbsAllocMw{PdHandle: pd, MwType: 2})).Rkey
+	return must.Value(invoke[abi.IbUverbsAllocMwResp](r, abi.IB_USER_VERBS_CMD_ALLOC_MW, abi.IbUverbsAllocMw{PdHandle: pd, MwType: 2})).Rkey
 }
 
 const cqEntries = 16
@@ -149,7 +143,7 @@ func (r *rig) tryCQ(depth uint32, change func(*cq, *abi.Mlx5IbCreateCq)) (*cq, e
 	for i := range cqEntries {
 		c.ring[64*i+63] = 0xf0
 	}
-	c.channel = must(r.Adopt(int(must(invoke[uint32](r, abi.IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, uint64(0)))), "channel"))
+	c.channel = must.Value(r.Adopt(int(must.Value(invoke[uint32](r, abi.IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, uint64(0)))), "channel"))
 	r.Cleanup(func() { r.ok(c.channel.Close()) })
 	driver := abi.Mlx5IbCreateCq{BufAddr: address(c.ring), DbAddr: address(c.record), CqeSize: 64, Flags: 2, UarPageIndex: uint16(r.uar)}
 	change(c, &driver)
@@ -160,7 +154,7 @@ func (r *rig) tryCQ(depth uint32, change func(*cq, *abi.Mlx5IbCreateCq)) (*cq, e
 		ioctl.DriverIn(abi.Bytes(&driver)), ioctl.DriverOut(abi.Bytes(&c.num)))
 }
 
-func (r *rig) newCQ() *cq { return must(r.tryCQ(cqEntries-1, func(*cq, *abi.Mlx5IbCreateCq) {})) }
+func (r *rig) newCQ() *cq { return must.Value(r.tryCQ(cqEntries-1, func(*cq, *abi.Mlx5IbCreateCq) {})) }
 
 // poll returns the next entry, or nil.
 func (c *cq) poll() []byte {
@@ -218,7 +212,7 @@ type end struct {
 func (r *rig) tryEnd(change func(*abi.Mlx5IbCreateQp)) (*end, error) {
 	ring := r.pages(16*receives + 64*sendBlocks)
 	e := &end{cq: r.newCQ(), pd: r.newPD(), rq: ring[:16*receives], sq: ring[16*receives:], record: r.pages(8), memory: r.pages(4096)}
-	e.key = must(r.register(e.pd, e.memory, allRights)).Lkey
+	e.key = must.Value(r.register(e.pd, e.memory, allRights)).Lkey
 	capacity := abi.IbUverbsQpCap{MaxSendWr: 4, MaxRecvWr: receives, MaxSendSge: 1, MaxRecvSge: 1}
 	driver := abi.Mlx5IbCreateQp{
 		BufAddr: address(ring), DbAddr: address(e.record), SqWqeCount: sendBlocks, RqWqeCount: receives, RqWqeShift: 4,
@@ -233,7 +227,7 @@ func (r *rig) tryEnd(change func(*abi.Mlx5IbCreateQp)) (*end, error) {
 		ioctl.Out(abi.UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, abi.Bytes(&e.num)), ioctl.DriverIn(abi.Bytes(&driver)))
 }
 
-func (r *rig) newEnd() *end { return must(r.tryEnd(func(*abi.Mlx5IbCreateQp) {})) }
+func (r *rig) newEnd() *end { return must.Value(r.tryEnd(func(*abi.Mlx5IbCreateQp) {})) }
 
 // The masks of the three steps to RTS, as ibv_modify_qp's manual lists them.
 var stepMasks = [...]uint32{1: 0x39, 2: 0x129181, 3: 0x12e01}

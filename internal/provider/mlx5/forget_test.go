@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -25,7 +26,7 @@ func TestCloseDuringPollsFreesEachSharedReceiveOnce(t *testing.T) {
 	const messages = 30
 	r := newRig(t, nil)
 	srq, err := r.pd.CreateSRQ(uverbs.SRQConfig{Depth: 2 * messages})
-	must(t, err)
+	must.OK(t, err)
 	r.fill(srq)
 	stays := r.looped(uverbs.QPConfig{SRQ: srq})
 	for round := range 200 {
@@ -49,7 +50,7 @@ func TestCloseDuringPollsFreesEachSharedReceiveOnce(t *testing.T) {
 			runtime.Gosched()
 		}
 		closer.Wait()
-		if must(t, err); r.fill(srq) != 2*messages {
+		if must.OK(t, err); r.fill(srq) != 2*messages {
 			t.Fatal("the shared queue did not get back every entry")
 		}
 	}
@@ -58,7 +59,7 @@ func TestCloseDuringPollsFreesEachSharedReceiveOnce(t *testing.T) {
 func TestARepeatedCompletionFreesASharedReceiveOnce(t *testing.T) {
 	r := newRig(t, nil)
 	srq, err := r.pd.CreateSRQ(uverbs.SRQConfig{Depth: 3})
-	must(t, err)
+	must.OK(t, err)
 	qp := r.looped(uverbs.QPConfig{SRQ: srq})
 	r.fill(srq)
 	r.kernel.Inject(connectx.Duplicate, connectx.Match{Op: connectx.OpReceive})
@@ -74,7 +75,7 @@ func TestANewQueuePairGetsNoCompletionOfAClosedOne(t *testing.T) {
 			r := newRig(t, adapter(sim.DeviceConfig{CQEVersion0: version0}))
 			old := r.looped(uverbs.QPConfig{SignalAll: true})
 			r.post(old, uverbs.SendWR{ID: 1, Op: uverbs.OpWrite})
-			must(t, old.Close())
+			must.OK(t, old.Close())
 			r.post(r.looped(uverbs.QPConfig{SignalAll: true}), uverbs.SendWR{ID: 2, Op: uverbs.OpWrite})
 			r.expect(2)
 		})

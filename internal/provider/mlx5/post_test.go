@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/provider"
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/internal/testing/fakemlx5"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -42,15 +43,15 @@ func anySend(t *rapid.T) uverbs.SendWR {
 func TestPostSendRefusesExactlyWhatEveryProviderMust(t *testing.T) {
 	kernel := fakemlx5.New(fakemlx5.Shape{})
 	library, err := oracle.OpenVerbena(kernel)
-	must(t, err)
-	defer func() { must(t, errors.Join(library.Close(), kernel.Close())) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, errors.Join(library.Close(), kernel.Close())) }()
 	path := uverbs.AHAttr{Port: 1, GID: netip.MustParseAddr("2001:db8::2"), GIDIndex: fakemlx5.GIDIndex}
 	_, err = library.CreateCQ(1)
-	must(t, errors.Join(err, library.CreateAH(path)))
+	must.OK(t, errors.Join(err, library.CreateAH(path)))
 	caps := provider.Caps{SendSGEs: 2, MaxInline: 60, MaxMessage: 1 << 30}
 	for slot, transport := range []uverbs.QPType{uverbs.RC, uverbs.UC, uverbs.UD} {
 		_, _, err := library.CreateQP(slot, oracle.QPSpec{Type: transport, Sizes: oracle.Sizes{SendSGEs: caps.SendSGEs, MaxInline: caps.MaxInline}})
-		must(t, errors.Join(err, oracle.Connect(library, slot, transport, oracle.Peer{Path: path})))
+		must.OK(t, errors.Join(err, oracle.Connect(library, slot, transport, oracle.Peer{Path: path})))
 		qp := kernel.QPs[slot]
 		rapid.Check(t, func(t *rapid.T) {
 			for _, wr := range rapid.SliceOfN(rapid.Custom(anySend), 20, 20).Draw(t, "requests") {
@@ -79,7 +80,7 @@ func TestSendsAreRefusedBeforeRTS(t *testing.T) {
 	r := newRig(t, nil)
 	qp := r.createQP(uverbs.QPConfig{})
 	_, err := qp.Init(&uverbs.InitConfig{Peer: r.addr})
-	must(t, err)
+	must.OK(t, err)
 	if posted, err := qp.PostSend([]uverbs.SendWR{{}}); posted != 0 || !errors.Is(err, uverbs.ErrWrongState) {
 		t.Errorf("posted %d, %v", posted, err)
 	}
@@ -88,10 +89,10 @@ func TestSendsAreRefusedBeforeRTS(t *testing.T) {
 func TestEmptySGEsNeverReachASharedQueue(t *testing.T) {
 	r := newRig(t, nil)
 	srq, err := r.pd.CreateSRQ(uverbs.SRQConfig{SGEs: 3})
-	must(t, err)
+	must.OK(t, err)
 	qp := r.looped(uverbs.QPConfig{SRQ: srq, MaxInline: 8})
 	_, err = srq.PostRecv([]uverbs.RecvWR{{ID: 1, SGEs: append(r.sges(100, 0), r.sges(0, 5)...)}})
-	must(t, err)
+	must.OK(t, err)
 	r.post(qp, uverbs.SendWR{Inline: []byte("hello")})
 	if r.expect(1); string(r.mr.Bytes()[:5]) != "hello" {
 		t.Error("the message went to the empty SGE, which the adapter takes for 2 GiB")
@@ -102,11 +103,11 @@ func TestReadsNeedResponderResources(t *testing.T) {
 	r := newRig(t, nil)
 	qp := r.createQP(uverbs.QPConfig{})
 	self, err := qp.Init(&uverbs.InitConfig{Peer: r.addr, Access: everyRight})
-	must(t, err)
-	must(t, qp.Connect(self))
+	must.OK(t, err)
+	must.OK(t, qp.Connect(self))
 	// With none, mlx5 drops the rights to read and to run atomics in silence.
 	attr, err := qp.Query()
-	if must(t, err); attr.ResponderResources == 0 {
+	if must.OK(t, err); attr.ResponderResources == 0 {
 		t.Error("Connect left no responder resources")
 	}
 	r.post(qp, uverbs.SendWR{ID: 1, Op: uverbs.OpRead, SGEs: r.sges(0, 8), RemoteAddr: r.mr.Addr() + 8, RKey: r.mr.RKey(), Flags: uverbs.Signaled})

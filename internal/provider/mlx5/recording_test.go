@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 )
 
@@ -20,9 +21,9 @@ func TestMatchesRecordingOfLibmlx5(t *testing.T) {
 		}
 		t.Run(scenario.Name, func(t *testing.T) {
 			walk, err := oracle.Start(&scenario, oracle.OpenVerbena)
-			must(t, err)
-			defer func() { must(t, walk.Close()) }()
-			for ; walk.Steps <= steps; must(t, walk.Step()) {
+			must.OK(t, err)
+			defer func() { must.OK(t, walk.Close()) }()
+			for ; walk.Steps <= steps; must.OK(t, walk.Step()) {
 				if line, ok := walk.Checkpoint(); ok && !strings.Contains(oracle.Recording, line) {
 					t.Fatalf("by step %d the provider has done something that libmlx5 did not", walk.Steps)
 				}

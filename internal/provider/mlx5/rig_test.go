@@ -5,18 +5,12 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/simtest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
 const everyRight = uverbs.RemoteRead | uverbs.RemoteWrite | uverbs.RemoteAtomic
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // rig is a simulated adapter with a CQ and four pages of registered memory.
 type rig struct {
@@ -32,19 +26,19 @@ type rig struct {
 func newRig(t *testing.T, config *sim.Config) *rig {
 	kernel, host := simtest.Use(t, config)
 	device, err := uverbs.Open(host.Name)
-	must(t, err)
-	t.Cleanup(func() { must(t, device.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, device.Close()) })
 	r := &rig{t: t, kernel: kernel, device: device, addr: host.Addr}
 	r.pd, err = device.AllocPD()
-	must(t, err)
+	must.OK(t, err)
 	r.cq, err = device.CreateCQ(uverbs.CQConfig{})
-	must(t, err)
+	must.OK(t, err)
 	memory, err := kernel.MapAnonymous(4 * kernel.PageSize())
-	must(t, err)
-	t.Cleanup(func() { must(t, kernel.Unmap(memory)) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, kernel.Unmap(memory)) })
 	r.mr, err = r.pd.Register(memory, everyRight|uverbs.WindowBind)
-	must(t, err)
-	t.Cleanup(func() { must(t, r.mr.Close()) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, r.mr.Close()) })
 	return r
 }
 
@@ -52,7 +46,7 @@ func (r *rig) createQP(config uverbs.QPConfig) *uverbs.QP {
 	r.t.Helper()
 	config.SendCQ = r.cq
 	qp, err := r.pd.CreateQP(config)
-	must(r.t, err)
+	must.OK(r.t, err)
 	return qp
 }
 
@@ -61,9 +55,9 @@ func (r *rig) looped(config uverbs.QPConfig) *uverbs.QP {
 	r.t.Helper()
 	qp := r.createQP(config)
 	self, err := qp.Init(&uverbs.InitConfig{Peer: r.addr, Access: everyRight})
-	must(r.t, err)
+	must.OK(r.t, err)
 	if config.Type != uverbs.UD {
-		must(r.t, qp.Connect(self))
+		must.OK(r.t, qp.Connect(self))
 	}
 	return qp
 }
@@ -75,7 +69,7 @@ func (r *rig) sges(from, length int) []uverbs.SGE {
 func (r *rig) post(qp *uverbs.QP, requests ...uverbs.SendWR) {
 	r.t.Helper()
 	_, err := qp.PostSend(requests)
-	must(r.t, err)
+	must.OK(r.t, err)
 }
 
 // poll returns what is ready. The simulated adapter works inside the doorbell.
@@ -83,7 +77,7 @@ func (r *rig) poll() []uverbs.Completion {
 	r.t.Helper()
 	into := make([]uverbs.Completion, r.cq.Depth())
 	n, err := r.cq.Poll(into)
-	must(r.t, err)
+	must.OK(r.t, err)
 	return into[:n]
 }
 
@@ -95,7 +89,7 @@ func (r *rig) expect(ids ...uint64) {
 		r.t.Fatalf("polled %+v, want IDs %v", got, ids)
 	}
 	for i := range got {
-		if must(r.t, got[i].Err()); got[i].ID != ids[i] {
+		if must.OK(r.t, got[i].Err()); got[i].ID != ids[i] {
 			r.t.Fatalf("polled %+v, want IDs %v", got, ids)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/testing/fakemlx5"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/internal/testing/oracle"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -42,7 +43,7 @@ func TestManyQueuePairsWorkOnEveryShape(t *testing.T) {
 					}
 				}
 				for _, qp := range qps {
-					must(t, qp.Close())
+					must.OK(t, qp.Close())
 				}
 			}
 			if got := r.kernel.Usage().UARs; got != shape.pages && r.kernel.PageSize() == 4096 {
@@ -55,7 +56,7 @@ func TestManyQueuePairsWorkOnEveryShape(t *testing.T) {
 func (r *rig) echo(qp *uverbs.QP, message []byte) {
 	r.t.Helper()
 	_, err := qp.PostRecv([]uverbs.RecvWR{{ID: 1, SGEs: r.sges(0, len(message))}})
-	must(r.t, err)
+	must.OK(r.t, err)
 	r.post(qp, uverbs.SendWR{ID: 2, Inline: message, Flags: uverbs.Signaled})
 	if r.expect(1, 2); !bytes.HasPrefix(r.mr.Bytes(), message) {
 		r.t.Fatalf("%q did not arrive", message)
@@ -68,8 +69,8 @@ func TestTransfersAroundAPageLeaveTheCanaries(t *testing.T) {
 	page, memory := r.kernel.PageSize(), r.mr.Bytes()
 	qp := r.looped(uverbs.QPConfig{SendDepth: 4})
 	window, err := r.pd.AllocMW()
-	must(t, err)
-	defer func() { must(t, window.Close()) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, window.Close()) }()
 	for i := range 2 * page {
 		memory[i] = byte(i % canary)
 	}
@@ -96,11 +97,11 @@ func TestTransfersAroundAPageLeaveTheCanaries(t *testing.T) {
 func TestDoorbellPageBeyond16Bits(t *testing.T) {
 	kernel := fakemlx5.New(fakemlx5.Shape{FirstUAR: 0x12345})
 	library, err := oracle.OpenVerbena(kernel)
-	must(t, err)
-	defer func() { must(t, errors.Join(library.Close(), kernel.Close())) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, errors.Join(library.Close(), kernel.Close())) }()
 	_, err = library.CreateCQ(1)
-	must(t, err)
-	if must(t, library.Arm(0, true)); kernel.CQs[0].UAR[0x20] != 1 {
+	must.OK(t, err)
+	if must.OK(t, library.Arm(0, true)); kernel.CQs[0].UAR[0x20] != 1 {
 		t.Error("the doorbell is not on the CQ's page")
 	}
 }

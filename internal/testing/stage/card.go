@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/card"
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -24,20 +25,20 @@ func KillCard(t testing.TB) {
 			ReviveCard(t)
 		}
 	})
-	must(t, guest.KillCard(t.Context()))
+	must.OK(t, guest.KillCard(t.Context()))
 }
 
 // ReviveCard brings a killed card back, with its addresses.
 func ReviveCard(t testing.TB) {
 	t.Helper()
-	must(t, guest.RestoreCard(context.Background()))
+	must.OK(t, guest.RestoreCard(context.Background()))
 }
 
 // CardReport returns the card's keys and queue pairs, and its commands since the last report.
 func CardReport(t testing.TB) card.Report {
 	t.Helper()
 	report, err := guest.CardReport(t.Context())
-	must(t, err)
+	must.OK(t, err)
 	return report
 }
 

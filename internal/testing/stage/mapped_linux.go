@@ -8,19 +8,21 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
 // MapFile maps a new file in dir that holds text, shared, until the test ends.
 func MapFile(t testing.TB, dir string, text []byte, protection int) (mapped []byte, file *os.File) {
 	t.Helper()
 	file, err := os.CreateTemp(dir, "mapped")
-	must(t, err)
-	t.Cleanup(func() { must(t, errors.Join(file.Close(), os.Remove(file.Name()))) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, errors.Join(file.Close(), os.Remove(file.Name()))) })
 	_, err = file.Write(text)
-	must(t, err)
+	must.OK(t, err)
 	mapped, err = unix.Mmap(int(file.Fd()), 0, len(text), protection, unix.MAP_SHARED)
-	must(t, err)
-	t.Cleanup(func() { must(t, unix.Munmap(mapped)) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, unix.Munmap(mapped)) })
 	return mapped, file
 }
 
@@ -33,17 +35,17 @@ func DMABuf(t testing.TB, size int) (buffer *os.File, memory []byte) {
 	if errors.Is(err, os.ErrNotExist) && unix.Uname(&system) == nil && bytes.HasPrefix(system.Release[:], []byte("6.1.")) {
 		t.Skip("Debian's Linux 6.1 has no udmabuf")
 	}
-	must(t, err)
-	defer func() { must(t, device.Close()) }()
+	must.OK(t, err)
+	defer func() { must.OK(t, device.Close()) }()
 	pages, err := unix.MemfdCreate("dma-buf", unix.MFD_ALLOW_SEALING|unix.MFD_CLOEXEC)
-	must(t, err)
-	defer func() { must(t, unix.Close(pages)) }()
-	must(t, unix.Ftruncate(pages, int64(size)))
+	must.OK(t, err)
+	defer func() { must.OK(t, unix.Close(pages)) }()
+	must.OK(t, unix.Ftruncate(pages, int64(size)))
 	_, err = unix.FcntlInt(uintptr(pages), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
-	must(t, err)
+	must.OK(t, err)
 	memory, err = unix.Mmap(pages, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	must(t, err)
-	t.Cleanup(func() { must(t, unix.Munmap(memory)) })
+	must.OK(t, err)
+	t.Cleanup(func() { must.OK(t, unix.Munmap(memory)) })
 
 	const udmabufCreate, closeOnExec = 0x40187542, 1
 	request := struct {

@@ -11,20 +11,14 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/emulator/guest"
+	"github.com/verbena-rdma/verbena/internal/testing/must"
 	"github.com/verbena-rdma/verbena/rdmatest"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func tool(t testing.TB, program string, args ...string) {
 	t.Helper()
 	// Cleanups call this too, when the test's context has ended.
-	must(t, guest.Tool(context.Background(), program, args...))
+	must.OK(t, guest.Tool(context.Background(), program, args...))
 }
 
 // NeedGuest is for a test that starts guests of its own. It skips if they are
@@ -38,7 +32,7 @@ func NeedGuest(t testing.TB) {
 	if errors.Is(err, guest.ErrUnavailable) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
-	must(t, err)
+	must.OK(t, err)
 }
 
 // Modules loads kernel modules, which stay loaded. Those for NFS, veth and
@@ -73,15 +67,15 @@ func ReloadModules(t testing.TB, order Order) {
 func reload(t testing.TB, order Order) {
 	t.Helper()
 	if guest.HasNFS() {
-		must(t, guest.StopNFS())
+		must.OK(t, guest.StopNFS())
 	}
-	must(t, guest.Main.DeleteDevice())
+	must.OK(t, guest.Main.DeleteDevice())
 	tool(t, "rmmod", "rpcrdma", "rdma_ucm", "rdma_cm", "rdma_rxe", "ib_uverbs")
 	tool(t, "modprobe", "-a", string(order), "rdma_rxe", "rdma_ucm", "rpcrdma")
-	must(t, guest.Main.AddDevice())
+	must.OK(t, guest.Main.AddDevice())
 	if guest.HasNFS() {
-		must(t, guest.StartNFS(context.Background()))
-		must(t, guest.EndNFSGrace())
+		must.OK(t, guest.StartNFS(context.Background()))
+		must.OK(t, guest.EndNFSGrace())
 	}
 }
 
@@ -90,8 +84,8 @@ func SpareDevice(t testing.TB) *rdmatest.Device {
 	t.Helper()
 	rdmatest.Guest(t)
 	spare := guest.Spare
-	must(t, spare.Create())
-	t.Cleanup(func() { must(t, guest.Remove(spare)) })
+	must.OK(t, spare.Create())
+	t.Cleanup(func() { must.OK(t, guest.Remove(spare)) })
 	rdmatest.Guest(t) // its leak check now covers the new device
 	return &rdmatest.Device{Name: spare.Device, Netdev: spare.Netdev, Addr: spare.Addr, Addr6: spare.Addr6}
 }
@@ -118,9 +112,9 @@ func CC(t testing.TB, args ...string) string {
 	t.Helper()
 	rdmatest.Guest(t)
 	dir, err := os.Getwd()
-	must(t, err)
+	must.OK(t, err)
 	binary, err := guest.Program{C: args, Dir: dir}.Fetch(t.Context())
-	must(t, err)
+	must.OK(t, err)
 	return binary
 }
 

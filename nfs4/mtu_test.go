@@ -24,7 +24,7 @@ func TestAServerWithASmallerMTUStillMovesData(t *testing.T) {
 	transport, _ := client.Transport().(*rpcrdma.Client)
 	first, files, data := transport.Terms().Path.MTU, client.FS(t.Context()), noise(200_000)
 	must.OK(t, files.WriteFile("mtu", data, 0o600))
-	defer files.Remove("mtu")
+	defer func() { must.OK(t, files.Remove("mtu")) }()
 	if !bytes.Equal(must.Value(files.ReadFile("mtu")), data) || first != 4096 || transport.Terms().Path.MTU != 1024 {
 		t.Errorf("the bytes differ, or the MTU went from %d to %d", first, transport.Terms().Path.MTU)
 	}

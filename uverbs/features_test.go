@@ -32,7 +32,8 @@ func TestOnlyAKeyThatAskedForRelaxedOrderingHasIt(t *testing.T) {
 	for _, ordering := range []uverbs.Access{0, uverbs.RelaxedOrdering, 0, uverbs.RelaxedOrdering} {
 		mr := must.Value(pd.Register(make([]byte, 9000), uverbs.RemoteWrite|ordering))
 		key, live := stage.CardReport(t).Keys[mr.RKey()]
-		if want := ordering != 0; !live || key.RelaxedWrites != want || key.RelaxedReads != want {
+		// Linux 6.1 relaxes reads only if PCI Express's registers allow it, and the card has none.
+		if want := ordering != 0; !live || key.RelaxedWrites != want || key.RelaxedReads != (want && !stage.OldKernel()) {
 			t.Errorf("with %#x the key is %+v", ordering, key)
 		}
 		r.ok(mr.Close())

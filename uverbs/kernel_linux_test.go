@@ -1,7 +1,6 @@
 package uverbs_test
 
 import (
-	"bytes"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/internal/testing/must"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/rdmatest"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -61,8 +61,7 @@ func mappedMemory(r *rig) {
 	r.refused(errorOf(pd.Register(readOnly, uverbs.LocalWrite)), unix.EFAULT, "read-only")
 	r.refused(errorOf(pd.Register(readOnly, uverbs.WindowBind)), unix.EFAULT, "read-only")
 	// Linux 6.1 pins everything for writing.
-	release := must.Value(os.ReadFile("/proc/sys/kernel/osrelease"))
-	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); !r.on.Simulated && bytes.HasPrefix(release, []byte("6.1.")) {
+	if mr, err := pd.Register(readOnly, uverbs.RemoteRead); !r.on.Simulated && stage.OldKernel() {
 		r.refused(err, unix.EFAULT, "read-only")
 	} else {
 		r.ok(err)

@@ -1,11 +1,10 @@
 package uverbs_test
 
 import (
-	"bytes"
-	"os"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/internal/testing/must"
+	"github.com/verbena-rdma/verbena/internal/testing/stage"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
 
@@ -75,7 +74,7 @@ func lastReceive(r *rig) {
 	s.offer(4)
 	r.ok(failing.qp.Fail())
 	// rxe in Linux 6.1 has no such event.
-	if r.device.Driver() != "rxe" || !bytes.HasPrefix(must.Value(os.ReadFile("/proc/sys/kernel/osrelease")), []byte("6.1.")) {
+	if r.device.Driver() != "rxe" || !stage.OldKernel() {
 		r.equal("subject", r.event(uverbs.EventLastReceive).QP, failing.qp)
 	}
 	client.run(uverbs.SendWR{}, uverbs.OpSend)

@@ -61,7 +61,7 @@ func TestABatchMayBeDeeperThanTheQueuesAndMustLieInThePools(t *testing.T) {
 	ctx, client, server, address := start(t, rdmatest.Simulated(t), 1000)
 	p, err := client.dial(ctx, address)
 	must.OK(t, err)
-	defer p.close()
+	defer func() { must.OK(t, p.close()) }()
 	var batch []transfer
 	for i := range uint64(1000) {
 		client.pool.Bytes()[i], batch = byte(i), append(batch, transfer{uverbs.OpWrite, i, i, 1})

@@ -46,7 +46,7 @@ func (o *options) runInGuest(s *suite) error {
 }
 
 // programs are the paths in the guest of what the suites run.
-var programs struct{ rpcping, nfscp, verbsperf, baseline string }
+var programs struct{ rpcping, nfscp, verbsperf, streamperf, baseline string }
 
 // prepareGuest makes the device, starts nfsd, and has the host build the programs.
 func prepareGuest() error {
@@ -59,10 +59,11 @@ func prepareGuest() error {
 	_, source, _, _ := runtime.Caller(0)
 	tests := filepath.Join(source, "../..")
 	for path, program := range map[*string]guest.Program{
-		&programs.rpcping:   {Dir: filepath.Dir(tests), Package: "./cmd/rpcping"},
-		&programs.nfscp:     {Dir: filepath.Dir(tests), Package: "./cmd/nfscp"},
-		&programs.verbsperf: {Dir: tests, Package: "./bench/verbsperf"},
-		&programs.baseline:  {Dir: tests, C: []string{"-O2", "peers/rpc-baseline.c", "-lrdmacm", "-libverbs"}},
+		&programs.rpcping:    {Dir: filepath.Dir(tests), Package: "./cmd/rpcping"},
+		&programs.nfscp:      {Dir: filepath.Dir(tests), Package: "./cmd/nfscp"},
+		&programs.verbsperf:  {Dir: tests, Package: "./bench/verbsperf"},
+		&programs.streamperf: {Dir: tests, Package: "./bench/streamperf"},
+		&programs.baseline:   {Dir: tests, C: []string{"-O2", "peers/rpc-baseline.c", "-lrdmacm", "-libverbs"}},
 	} {
 		var err error
 		if *path, err = program.Fetch(ctx); err != nil {

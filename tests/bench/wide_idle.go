@@ -30,9 +30,6 @@ func compareIdleServer(compare func(comparison) error) (err error) {
 	}
 	defer s.stop()
 	defer func() { err = errors.Join(err, closeAll(s.clients)) }()
-	limit := func(figure float64) []peer {
-		return []peer{{"the limit", func() (float64, error) { return figure, nil }, 1}}
-	}
 	return compareAll(compare,
 		comparison{name: fmt.Sprintf("%d idle, server's CPU", manyConnections), unit: "%", ours: s.percentOfCPU, peers: limit(1)},
 		comparison{name: fmt.Sprintf("%d idle, server pins", manyConnections), unit: "MiB", ours: s.pinnedMiB, peers: limit(64)})
@@ -61,15 +58,24 @@ func (s *idleServer) percentOfCPU() (float64, error) {
 	if err := s.prepare(); err != nil {
 		return 0, err
 	}
-	before, errBefore := s.cpuTime()
-	time.Sleep(idleSpan)
-	after, errAfter := s.cpuTime()
-	return 100 * float64(after-before) / float64(idleSpan), errors.Join(errBefore, errAfter)
+	return s.percentOver(idleSpan)
+}
+
+// limit stands in for a peer, where the goal is a figure.
+func limit(figure float64) []peer {
+	return []peer{{"the limit", func() (float64, error) { return figure, nil }, 1}}
+}
+
+func (d *daemon) percentOver(span time.Duration) (float64, error) {
+	before, errBefore := d.cpuTime()
+	time.Sleep(span)
+	after, errAfter := d.cpuTime()
+	return 100 * float64(after-before) / float64(span), errors.Join(errBefore, errAfter)
 }
 
 // cpuTime asks the scheduler, whose count is finer than a clock tick.
-func (s *idleServer) cpuTime() (total time.Duration, err error) {
-	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", s.cmd.Process.Pid))
+func (d *daemon) cpuTime() (total time.Duration, err error) {
+	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", d.cmd.Process.Pid))
 	if len(threads) == 0 {
 		return 0, errors.Join(err, errors.New("the kernel keeps no schedstat"))
 	}

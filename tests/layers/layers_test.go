@@ -21,7 +21,7 @@ var rows = [][]string{
 	{"internal/provider/rxe", "internal/provider/mlx5"},
 	{"uverbs"},
 	{"frwr", "rdmacm"},
-	{"rpcrdma"},
+	{"rpcrdma", "rdmanet"},
 	{"nfs4"},
 	{"rdmatest"},
 	{"cmd/rpcping", "cmd/nfscp", "cmd/rxeguest"},

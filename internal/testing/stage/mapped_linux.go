@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"testing"
@@ -31,8 +30,7 @@ func MapFile(t testing.TB, dir string, text []byte, protection int) (mapped []by
 func DMABuf(t testing.TB, size int) (buffer *os.File, memory []byte) {
 	t.Helper()
 	device, err := os.OpenFile("/dev/udmabuf", os.O_RDWR, 0)
-	var system unix.Utsname
-	if errors.Is(err, os.ErrNotExist) && unix.Uname(&system) == nil && bytes.HasPrefix(system.Release[:], []byte("6.1.")) {
+	if errors.Is(err, os.ErrNotExist) && OldKernel() {
 		t.Skip("Debian's Linux 6.1 has no udmabuf")
 	}
 	must.OK(t, err)

@@ -4,6 +4,7 @@
 package stage
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -138,4 +139,10 @@ func DiskDir(t testing.TB) string {
 		t.Cleanup(func() { tool(t, "umount", dir) })
 	}
 	return dir
+}
+
+// OldKernel tells whether this is the older of the guests' kernels, Linux 6.1.
+func OldKernel() bool {
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease") // other systems have none
+	return bytes.HasPrefix(release, []byte("6.1."))
 }

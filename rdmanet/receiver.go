@@ -32,9 +32,10 @@ type receiver struct {
 
 func (r *receiver) outstanding() int { return int(r.posted - r.completed) }
 
-// repost needs no memory, since a message brings only its immediate data to a receive.
+// repost needs no memory, since a message brings only its immediate data to a receive. It never
+// fills the queue, where a repeated completion would name the newest receive.
 func (r *receiver) repost() error {
-	for r.outstanding() <= recvDepth-repostBatch {
+	for r.outstanding()+repostBatch < recvDepth {
 		for i := range r.requests {
 			r.requests[i].ID = receiveID | (r.posted + uint64(i))
 		}

@@ -124,13 +124,13 @@ func harm(story *seeds.Story, kernel *sim.Kernel, random *rand.Rand, cuts bool) 
 		}
 		switch kind := random.IntN(4); {
 		case kind == 0 && cuts:
-			story.Tell("fault", w)
+			story.Tell("fault", w.Op, w.QP)
 			return []connectx.Fault{connectx.Flush, connectx.FlushApplied, connectx.Fail}[random.IntN(3)]
 		case kind == 1:
-			story.Tell("repeat", w)
+			story.Tell("repeat", w.Op, w.QP)
 			return connectx.Duplicate
 		}
-		story.Tell("delay", w)
+		story.Tell("delay", w.Op, w.QP)
 		time.AfterFunc(pause(random), kernel.Release)
 		if w.Op == connectx.OpReceive || random.IntN(2) == 0 {
 			return connectx.HoldCompletion

@@ -42,10 +42,10 @@ const (
 	failed                 // is being torn down
 )
 
-// clientConn is one connection of a client, whose lock guards it.
+// clientConn is one connection of a client. Its line's lock guards it.
 type clientConn struct {
 	duplex
-	client *Client
+	line   *line
 	state  clientState
 	domain *frwr.Domain
 	pool   *frwr.Pool
@@ -63,14 +63,14 @@ type clientConn struct {
 
 // prepare makes the connection's resources, once its device is known.
 func (c *clientConn) prepare(cm *rdmacm.Conn) (params rdmacm.Params, err error) {
-	config := &c.client.config
+	config := &c.line.client.config
 	c.cm, c.side = cm, c
 	if err := c.openDomain(); err != nil {
 		return params, err
 	}
 	fixed := c.grant() + spareSlots
 	c.link, err = link.Open(cm, c.domain, link.Config{
-		Lock: &c.client.endpoint.mu, Polling: config.Polling, InlineSize: config.InlineSize,
+		Lock: &c.line.endpoint.mu, Polling: config.Polling, InlineSize: config.InlineSize,
 		Slots: c.firstCredits() + fixed, MaxSlots: config.Credits + fixed,
 	})
 	if err != nil {
@@ -94,8 +94,8 @@ func (c *clientConn) prepare(cm *rdmacm.Conn) (params rdmacm.Params, err error) 
 // openDomain keeps the connection's keys from every other server. A window works on one
 // queue pair, and any other key needs a domain of its own.
 func (c *clientConn) openDomain() error {
-	given := c.client.config.Domain
-	strategy, err := c.client.config.Strategy.For(c.cm.Device())
+	given := c.line.client.config.Domain
+	strategy, err := c.line.client.config.Strategy.For(c.cm.Device())
 	switch {
 	case err != nil:
 	case given != nil && strategy == frwr.Windows:
@@ -106,7 +106,9 @@ func (c *clientConn) openDomain() error {
 	return err
 }
 
-func (c *clientConn) ownsDomain() bool { return c.domain != nil && c.domain != c.client.config.Domain }
+func (c *clientConn) ownsDomain() bool {
+	return c.domain != nil && c.domain != c.line.client.config.Domain
+}
 
 func (c *clientConn) closeDomain() error {
 	if !c.ownsDomain() {
@@ -115,10 +117,12 @@ func (c *clientConn) closeDomain() error {
 	return queues.CloseTwice(c.domain)
 }
 
-func (c *clientConn) firstCredits() int { return min(requester.FirstCredits, c.client.config.Credits) }
+func (c *clientConn) firstCredits() int {
+	return min(requester.FirstCredits, c.line.client.config.Credits)
+}
 
 func (c *clientConn) grant() int {
-	if c.client.config.Callbacks == nil {
+	if c.line.client.config.Callbacks == nil {
 		return 0
 	}
 	return callbackCredits
@@ -135,14 +139,14 @@ func (c *clientConn) discard() {
 
 // start makes an established connection the client's current one.
 func (c *clientConn) start() {
-	cl, e := c.client, c.client.endpoint
+	cl, e := c.line.client, c.line.endpoint
 	c.since, c.peer, c.shrinkTimer = time.Now(), c.link.Agree(cl.config.InlineSize), queues.StoppedTimer(c.onShrinkTimer)
 	c.begin(e, c.peer, func() { c.enter(failed) })
 	c.calls = requester.New(requester.Config{
 		Lock: &e.mu, Link: c.link, Queue: &e.queue, Control: c.control,
 		Credits: cl.config.Credits, Grant: c.peer.Grant, Receives: c.firstCredits(),
 		Pool: c.pool, Scratch: cl.scratch, BudgetReady: &c.budgetReady, CancelGrace: cl.config.CancelGrace,
-		AlwaysCopy: !cl.reconnects(), Retire: c.retire, Heard: cl.heard, MTU: c.cm.Path().MTU,
+		AlwaysCopy: !c.line.reconnects(), Retire: c.retire, Heard: c.line.heard, MTU: c.cm.Path().MTU,
 	})
 	c.answers = responder.New(responder.Config{
 		Lock: &e.mu, Link: c.link, Events: &e.events, Role: &e.role, Handler: cl.config.Callbacks, Peer: e, Life: cl.life,
@@ -157,7 +161,7 @@ func (c *clientConn) enter(next clientState) {
 		return
 	}
 	if c.state == current {
-		c.client.stepDown(c)
+		c.line.stepDown(c)
 		c.calls.LeaveBudget()
 		c.seat.StepDown()
 	}
@@ -168,7 +172,7 @@ func (c *clientConn) enter(next clientState) {
 func (c *clientConn) retire(cause error) {
 	c.retired = cmp.Or(c.retired, cause)
 	c.enter(retiring)
-	c.client.retired(cause)
+	c.line.retired(cause)
 	c.link.Wake()
 }
 
@@ -179,14 +183,14 @@ func (c *clientConn) run() {
 	c.seat.Run(c.link.Context())
 	c.link.Fail(context.Cause(c.link.Context()))
 	c.shrinkTimer.Stop()
-	c.client.lost(c)
+	c.line.lost(c)
 	c.teardown(c.closeDomain)
-	c.client.forget(c)
+	c.line.forget(c)
 }
 
 // Pump implements [polling.Source].
 func (c *clientConn) Pump() {
-	queued := c.client.queued()
+	queued := c.line.queued()
 	if !queued {
 		c.calls.LeaveBudget()
 	}
@@ -204,14 +208,14 @@ func (c *clientConn) Pump() {
 	if c.calls.Wanted() == 0 && c.answers.Active() == 0 {
 		c.link.Fail(c.retired)
 	}
-	if c.client.queued() {
-		c.client.resume()
+	if c.line.queued() {
+		c.line.resume()
 	}
 }
 
 // NeedsPolling implements [polling.Source].
 func (c *clientConn) NeedsPolling() bool {
-	return !c.calls.Idle() || c.client.queued() || c.grant() > 0 || c.control != nil && c.control.Busy()
+	return !c.calls.Idle() || c.line.queued() || c.grant() > 0 || c.control != nil && c.control.Busy()
 }
 
 func (c *clientConn) takeCall(s *link.Slot, h *wire.Header, payload []byte, malformed error) error {
@@ -241,7 +245,7 @@ func (c *clientConn) onShrinkTimer() {
 	c.shrinks = 0
 	c.shrink()
 	c.Pump()
-	c.client.endpoint.role.HandOff()
+	c.line.endpoint.role.HandOff()
 }
 
 func (c *clientConn) shrink() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/transport/balance"
 	"github.com/verbena-rdma/verbena/internal/transport/redial"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -31,11 +32,14 @@ type ClientConfig struct {
 	// device. Close it after the client. With the per-call strategy, whose keys work
 	// throughout a domain, each connection still gets its own, as all do by default.
 	Domain *frwr.Domain
+	// Connections is how many the client keeps, from 1 to 16, as Linux's nconnect does.
+	// Each call takes the one with the fewest in flight. The default is 1.
+	Connections int
 	// Polling is how a caller waits for its reply.
 	Polling uverbs.Polling
 	// Strategy is how buffers are opened to the server.
 	Strategy frwr.Strategy
-	// Credits is the most calls in flight, if the server grants as many.
+	// Credits is the most calls in flight on a connection, if the server grants as many.
 	// Further calls wait their turn. The default is 128, and the most 1024.
 	Credits int
 	// InlineSize is the largest message that one Send carries, if the server
@@ -139,6 +143,10 @@ func (config *ClientConfig) withDefaults() (ClientConfig, error) {
 	c.InlineSize = cmp.Or(c.InlineSize, defaultInlineSize)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 10*time.Second)
 	c.ReconnectTimeout = cmp.Or(c.ReconnectTimeout, redial.DefaultTimeout)
+	c.Connections = cmp.Or(c.Connections, 1)
+	if err := balance.Check(c.Connections); err != nil {
+		return c, fmt.Errorf("rpcrdma: %w", err)
+	}
 	c.CancelGrace = cmp.Or(c.CancelGrace, 250*time.Millisecond)
 	if c.ConnectTimeout < 0 || c.CancelGrace < 0 {
 		return c, fmt.Errorf("rpcrdma: ConnectTimeout (%v) and CancelGrace (%v) cannot be negative", c.ConnectTimeout, c.CancelGrace)

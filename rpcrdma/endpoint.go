@@ -54,6 +54,12 @@ func (e *endpoint) RemoteAddr() netip.AddrPort {
 
 // Call implements [oncrpc.Peer] and [oncrpc.Client].
 func (e *endpoint) Call(ctx context.Context, call *oncrpc.Call) error {
+	e.call(ctx, call, requester.Past{})
+	return call.Err
+}
+
+// call ends a call, unless the result says that it was diverted.
+func (e *endpoint) call(ctx context.Context, call *oncrpc.Call, past requester.Past) requester.Past {
 	e.mu.Lock()
 	owner := e.spareOwners.Take()
 	if owner == nil {
@@ -61,6 +67,9 @@ func (e *endpoint) Call(ctx context.Context, call *oncrpc.Call) error {
 	}
 	owner.Bind(ctx)
 	e.queue.Submit(call, owner)
+	if past.Diverted {
+		owner.Resume(call, past)
+	}
 	if ctx.Err() == nil {
 		e.advance()
 		_ = e.role.Await(ctx, owner.Waiter())
@@ -70,10 +79,11 @@ func (e *endpoint) Call(ctx context.Context, call *oncrpc.Call) error {
 	}
 	owner.Next()
 	owner.Waiter().Reset()
+	past = owner.TakePast()
 	owner.Bind(nil) //nolint:staticcheck // a spare owner keeps no context alive
 	e.spareOwners.Put(owner)
 	e.mu.Unlock()
-	return call.Err
+	return past
 }
 
 // cancel returns once all of an owner's calls have ended.

@@ -60,7 +60,7 @@ func (k EventKind) String() string {
 }
 
 // Event is a copy of what happened, and refers to no call or buffer. A trace
-// hook runs while its connection is locked, and on a server for many
+// hook runs while its connection is locked, and for several
 // connections at once: it must be brief, and must not use the client or server.
 type Event struct {
 	Kind     EventKind

@@ -34,7 +34,8 @@ func (p *Pair) WatchPeer() {
 func (p *prober) start() {
 	if p.running = p.pair.err == nil && p.Waiting(); p.running {
 		p.seen = p.Requests()
-		p.timer.Reset(p.Interval)
+		// The ticks of all connections fall on four moments of each interval, and share a wake-up.
+		p.timer.Reset(p.Interval - time.Duration(time.Now().UnixNano())%max(p.Interval/4, 1))
 	}
 }
 

@@ -17,6 +17,7 @@ type Owner struct {
 	ended    queue.FIFO[*oncrpc.Call]
 	requests []*request      // outstanding, in no order
 	ctx      context.Context // of a blocking call
+	past     Past
 }
 
 // Bind gives the owner the context of its one call, or takes it away with nil.
@@ -63,7 +64,7 @@ func (q *Queue) NewXID() uint32 {
 	return q.nextXID
 }
 
-// SetNextXID is for tests.
+// SetNextXID moves the count.
 func (q *Queue) SetNextXID(xid uint32) { q.nextXID = xid - 1 }
 
 // Submit queues a call, or ends it at once.
@@ -185,6 +186,10 @@ func (q *Queue) fail(r *request, cause error) {
 // deliver hands a call back. From here on it is the caller's.
 func (q *Queue) deliver(r *request) {
 	q.events.Note(trace.CallEnded, r.xid, 0, 0, r.call.Err)
+	q.handBack(r)
+}
+
+func (q *Queue) handBack(r *request) {
 	o := r.owner
 	last := len(o.requests) - 1
 	moved := o.requests[last]

@@ -133,7 +133,10 @@ func (c *Requester) Issue() {
 
 // send takes r out of the queue, and sends or refuses it, unless it must wait.
 func (c *Requester) send(r *request, space []byte) bool {
-	if c.table.find(r.xid) != nil && r.copies == 0 {
+	if c.table.find(r.xid) != nil {
+		if r.copies > 0 {
+			return false // it must keep its XID, which came from another connection
+		}
 		r.xid = c.UnusedXID()
 	}
 	call := r.call

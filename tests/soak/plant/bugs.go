@@ -27,7 +27,7 @@ var bugs = []bug{
 	// A repeated completion of an invalidation frees its window twice.
 	{"free-window-twice", "frwr/post.go", "r.state == invalidating && r.requestID() == c.ID", "true"},
 	// Calls that wait for a lost connection never start a new one.
-	{"forget-to-redial", "rpcrdma/client.go", "cl.dialing, cl.dialErr = false, nil", "cl.dialErr = nil"},
+	{"forget-to-redial", "rpcrdma/line.go", "l.dialing, l.dialErr = false, nil", "l.dialErr = nil"},
 	// A failed handshake keeps its queues.
 	{"leak-failed-handshake", "rpcrdma/serverconn.go", "errors.Join(c.link.Close(), ", "errors.Join("},
 	// The last call that a server accepted before it went away is sent again.

@@ -118,7 +118,7 @@ func (f *FS) HasDefaultACL(name string) (bool, error) {
 	err := f.at(name, follow, func(dir place, base string) (err error) {
 		var kind fs.FileMode
 		if a, kind, err = f.accessOf(dir.child(base)); err == nil && !kind.IsDir() {
-			return statusNotDir
+			return StatusNotDir
 		}
 		return err
 	})

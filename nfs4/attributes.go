@@ -12,25 +12,30 @@ import (
 type attrMask uint64
 
 const (
-	attrType      attrMask = 1 << 1
-	attrChange    attrMask = 1 << 3
-	attrSize      attrMask = 1 << 4
-	attrFSID      attrMask = 1 << 8
-	attrLeaseTime attrMask = 1 << 10
-	attrError     attrMask = 1 << 11
-	attrACL       attrMask = 1 << 12
-	attrFileID    attrMask = 1 << 20
-	attrMaxRead   attrMask = 1 << 30
-	attrMaxWrite  attrMask = 1 << 31
-	attrMode      attrMask = 1 << 33
-	attrLinks     attrMask = 1 << 35
-	attrOwner     attrMask = 1 << 36
-	attrGroup     attrMask = 1 << 37
-	attrModified  attrMask = 1 << 53
+	attrType        attrMask = 1 << 1
+	attrChange      attrMask = 1 << 3
+	attrSize        attrMask = 1 << 4
+	attrFSID        attrMask = 1 << 8
+	attrLeaseTime   attrMask = 1 << 10
+	attrError       attrMask = 1 << 11
+	attrACL         attrMask = 1 << 12
+	attrFileID      attrMask = 1 << 20
+	attrMaxRead     attrMask = 1 << 30
+	attrMaxWrite    attrMask = 1 << 31
+	attrMode        attrMask = 1 << 33
+	attrLinks       attrMask = 1 << 35
+	attrOwner       attrMask = 1 << 36
+	attrGroup       attrMask = 1 << 37
+	attrUsed        attrMask = 1 << 45
+	attrAccessed    attrMask = 1 << 47
+	attrSetAccessed attrMask = 1 << 48
+	attrChanged     attrMask = 1 << 52
+	attrModified    attrMask = 1 << 53
+	attrSetModified attrMask = 1 << 54
 
-	statMask = attrType | attrSize | attrFSID | attrFileID | attrMode | attrLinks | attrModified
-	// lookupMask also has what tells whether a file has changed.
-	lookupMask = statMask | attrChange
+	// lookupMask has a fixed size, so it can go beside a READ.
+	lookupMask = attrType | attrChange | attrSize | attrFSID | attrFileID | attrMode | attrLinks | attrModified
+	statMask   = lookupMask | attrOwner | attrGroup | attrUsed | attrAccessed | attrChanged
 )
 
 // nfs_ftype4.
@@ -61,6 +66,12 @@ type Inode struct {
 	Number     uint64
 	// Links counts the file's names.
 	Links uint32
+	// Owner and Group are as the server names them: numbers, or NAME@DOMAIN.
+	Owner, Group string
+	// Used is the bytes that the file takes on disk, or -1 if the server does not tell.
+	Used int64
+	// Changed is the time of the last change to the data or the attributes.
+	Accessed, Changed time.Time
 }
 
 // attributes is a decoded fattr4. With a name it is a file's [fs.FileInfo] and
@@ -131,12 +142,12 @@ func (c *compound) statResult() attributes {
 	if !c.result(opGetAttr) {
 		return attributes{}
 	}
-	return c.attributes(lookupMask)
+	return c.attributes(statMask)
 }
 
 func (c *compound) attributes(asked attrMask) attributes {
 	mask, d := c.values(asked)
-	a := attributes{mode: fs.ModeIrregular}
+	a := attributes{mode: fs.ModeIrregular, inode: Inode{Used: -1}}
 	if mask&attrType != 0 {
 		a.mode = decodeType(d.Uint32())
 	}
@@ -163,12 +174,29 @@ func (c *compound) attributes(asked attrMask) attributes {
 	if mask&attrLinks != 0 {
 		a.inode.Links = d.Uint32()
 	}
+	if mask&attrOwner != 0 {
+		a.inode.Owner = d.Text()
+	}
+	if mask&attrGroup != 0 {
+		a.inode.Group = d.Text()
+	}
+	if mask&attrUsed != 0 {
+		a.inode.Used = int64(min(d.Uint64(), math.MaxInt64))
+	}
+	if mask&attrAccessed != 0 {
+		a.inode.Accessed = decodeTime(&d)
+	}
+	if mask&attrChanged != 0 {
+		a.inode.Changed = decodeTime(&d)
+	}
 	if mask&attrModified != 0 {
-		a.modified = time.Unix(int64(d.Uint64()), int64(d.Uint32()))
+		a.modified = decodeTime(&d)
 	}
 	c.endValues(&d)
 	return a
 }
+
+func decodeTime(d *oncrpc.Decoder) time.Time { return time.Unix(int64(d.Uint64()), int64(d.Uint32())) }
 
 func decodeType(wire uint32) fs.FileMode {
 	if mode, ok := fileTypes[wire]; ok {
@@ -185,45 +213,4 @@ func decodeMode(wire uint32) fs.FileMode {
 		}
 	}
 	return mode
-}
-
-// settable holds the attributes in mask, to set or to verify.
-type settable struct {
-	mask         attrMask
-	size         int64
-	acl          acl
-	mode         fs.FileMode
-	owner, group string
-}
-
-func (a settable) only(mask attrMask) settable {
-	a.mask &= mask
-	return a
-}
-
-func (a settable) encode(e *oncrpc.Encoder) {
-	var values oncrpc.Encoder
-	if a.mask&attrSize != 0 {
-		values.Uint64(uint64(a.size))
-	}
-	if a.mask&attrACL != 0 {
-		a.acl.encode(&values)
-	}
-	if a.mask&attrMode != 0 {
-		wire := uint32(a.mode.Perm())
-		for _, bit := range specialBits {
-			if a.mode&bit.mode != 0 {
-				wire |= bit.wire
-			}
-		}
-		values.Uint32(wire)
-	}
-	if a.mask&attrOwner != 0 {
-		values.String(a.owner)
-	}
-	if a.mask&attrGroup != 0 {
-		values.String(a.group)
-	}
-	a.mask.encode(e)
-	e.Opaque(values.Bytes())
 }

@@ -46,6 +46,9 @@ func (c *Client) do(ctx context.Context, k kind, encode, decode func(*compound))
 			return c.explain(err, mayHaveRun)
 		}
 		ran := c.attempt(ctx, q, k)
+		if q.footprint.changesFile {
+			c.changes.Add(1)
+		}
 		if ran {
 			decode(q)
 		}
@@ -53,7 +56,7 @@ func (c *Client) do(ctx context.Context, k kind, encode, decode func(*compound))
 		if err == nil {
 			return nil
 		}
-		replyLost := q.unanswered && (!ran || refused(err, statusUncachedRetry))
+		replyLost := q.unanswered && (!ran || refused(err, StatusUncachedRetry))
 		mayHaveRun = mayHaveRun || replyLost
 		switch {
 		case sessionLost(err) && c.life.Err() != nil: // Close has ended the session
@@ -71,7 +74,7 @@ func (c *Client) do(ctx context.Context, k kind, encode, decode func(*compound))
 
 // transient tells whether a call may succeed if it is made anew.
 func transient(err error, ran bool) bool {
-	return refused(err, statusDelay, statusGrace, statusUncachedRetry) && !errors.Is(err, errGaveUp) || !ran && sessionLost(err)
+	return refused(err, StatusDelay, StatusGrace, StatusUncachedRetry) && !errors.Is(err, errGaveUp) || !ran && sessionLost(err)
 }
 
 // prepare gives q a slot and its operations, once nothing earlier stands in its way:
@@ -140,10 +143,10 @@ func (c *Client) explain(err error, mayHaveRun bool) error {
 	if errors.Is(err, oncrpc.ErrClosed) && c.life.Err() != nil {
 		err = context.Cause(c.life)
 	}
-	if refused(err, statusPerm) && c.config.TCP && !c.config.ReservedPort {
+	if refused(err, StatusPerm) && c.config.TCP && !c.config.ReservedPort {
 		err = fmt.Errorf("%w; over TCP an export needs a reserved source port unless it is marked insecure", err)
 	}
-	if refused(err, statusPerm, statusAccess) && c.groupsLeftOut > 0 {
+	if refused(err, StatusPerm, StatusAccess) && c.groupsLeftOut > 0 {
 		err = fmt.Errorf("%w; NFS carries only %d of your groups, and %d were left out", err, oncrpc.MaxGroups, c.groupsLeftOut)
 	}
 	if mayHaveRun {
@@ -200,13 +203,13 @@ func (r *retrier) waited() time.Duration {
 // pause waits before a call that failed with cause is tried again, or returns the
 // error to give up with.
 func (c *Client) pause(ctx context.Context, r *retrier, cause error) error {
-	if !refused(cause, statusDelay, statusGrace) {
+	if !refused(cause, StatusDelay, StatusGrace) {
 		r.losses++
 	}
 	if waited := r.waited(); r.losses > maxLosses || waited > maxDelay {
 		return fmt.Errorf("%w after %v: %w", errGaveUp, waited.Round(time.Second), cause)
 	}
-	if refused(cause, statusGrace) && !r.inGrace && c.config.OnGrace != nil {
+	if refused(cause, StatusGrace) && !r.inGrace && c.config.OnGrace != nil {
 		r.inGrace = true
 		c.config.OnGrace()
 	}

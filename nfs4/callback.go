@@ -58,12 +58,12 @@ func (c *Client) serveCallback(_ context.Context, request *oncrpc.Request, reply
 		results oncrpc.Encoder
 	)
 	if minor != minorVersion {
-		status = statusMinorVersion
+		status = StatusMinorVersion
 	}
 	for ; done < ops && status == 0 && d.Err() == nil; done++ {
 		var body oncrpc.Encoder
 		code := opcode(d.Uint32())
-		if status = c.runCallback(code, done, d, &body); status == statusOpIllegal {
+		if status = c.runCallback(code, done, d, &body); status == StatusOpIllegal {
 			code = opIllegal
 		}
 		results.Uint32(uint32(code))
@@ -80,17 +80,17 @@ func (c *Client) serveCallback(_ context.Context, request *oncrpc.Request, reply
 func (c *Client) runCallback(code opcode, position uint32, d *oncrpc.Decoder, result *oncrpc.Encoder) Status {
 	switch {
 	case code < cbGetAttr || code > cbNotifyDeviceID:
-		return statusOpIllegal
+		return StatusOpIllegal
 	case code == cbSequence && position == 0:
 		return c.callbacks.sequenceResult(c.session.Load(), d, result)
 	case code == cbSequence:
-		return statusSequencePos
+		return StatusSequencePos
 	case position == 0:
-		return statusOpNotInSession
+		return StatusOpNotInSession
 	case position >= callbackChannel.maxOps:
-		return statusTooManyOps
+		return StatusTooManyOps
 	case code == cbGetAttr || code == cbRecall:
-		return statusBadHandle // a delegation that came unasked has been returned
+		return StatusBadHandle // a delegation that came unasked has been returned
 	case code == cbRecallAny:
 		d.Uint32()
 		d.FixedOpaque(4 * d.Count(4))
@@ -101,7 +101,7 @@ func (c *Client) runCallback(code opcode, position uint32, d *oncrpc.Decoder, re
 		}
 		return 0
 	}
-	return statusNotSupp
+	return StatusNotSupp
 }
 
 func (b *callbackSlot) sequenceResult(s *session, d *oncrpc.Decoder, result *oncrpc.Encoder) Status {
@@ -118,11 +118,11 @@ func (b *callbackSlot) sequenceResult(s *session, d *oncrpc.Decoder, result *onc
 	}
 	switch {
 	case s == nil || !bytes.Equal(id, s.id[:]):
-		return statusBadSession
+		return StatusBadSession
 	case slotID != 0:
-		return statusBadSlot
+		return StatusBadSlot
 	case sequence != b.sequence && sequence != b.sequence+1:
-		return statusMisordered
+		return StatusMisordered
 	}
 	b.sequence = sequence
 	result.FixedOpaque(id)

@@ -11,9 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
-	"github.com/verbena-rdma/verbena/internal/transport/hostport"
 	"github.com/verbena-rdma/verbena/oncrpc"
-	"github.com/verbena-rdma/verbena/rpcrdma"
 )
 
 // cleanupTimeout bounds each step of tidying up on a server after the caller has left.
@@ -31,6 +29,7 @@ type Client struct {
 	lease         atomic.Int64 // a time.Duration
 	buffers       bufferPool
 	written       writtenFiles
+	changes       atomic.Uint64 // counts the calls that may have changed a file, once they have ended
 
 	life       context.Context // ends, with the reason, when the client does
 	end        context.CancelCauseFunc
@@ -109,31 +108,6 @@ func (c *Client) stop(cause error) {
 	}
 }
 
-func (c *Client) dial(ctx context.Context, address string) (oncrpc.Client, error) {
-	port := uint16(rpcrdma.DefaultPort)
-	if c.config.TCP {
-		port = defaultTCPPort
-	}
-	host, port, err := hostport.Split(address, port)
-	switch {
-	case err != nil:
-		return nil, err
-	case host == "":
-		return nil, fmt.Errorf("the address %q names no host", address)
-	}
-	address, callbacks := hostport.Join(host, port), oncrpc.HandlerFunc(c.serveCallback)
-	if c.config.TCP {
-		return oncrpc.DialTCP(ctx, address, &oncrpc.TCPConfig{ReservedPort: c.config.ReservedPort, Callbacks: callbacks, ReconnectTimeout: c.config.Timeout})
-	}
-	rdma := c.config.RDMA
-	rdma.Callbacks, rdma.ReconnectTimeout = callbacks, cmp.Or(rdma.ReconnectTimeout, c.config.Timeout)
-	return rpcrdma.Dial(ctx, address, &rdma)
-}
-
-// Transport returns the connection, a [*rpcrdma.Client] or an [*oncrpc.TCPClient],
-// for its addresses and counters. It still belongs to the client.
-func (c *Client) Transport() oncrpc.Client { return c.rpc }
-
 // start begins the session and learns the server's root, limits and lease time.
 func (c *Client) start(ctx context.Context) error {
 	s, err := c.currentSession(ctx)
@@ -163,7 +137,7 @@ func (c *Client) start(ctx context.Context) error {
 		}
 		q.endValues(&d)
 	})
-	if refused(err, statusNoEnt) {
+	if refused(err, StatusNoEnt) {
 		err = fmt.Errorf("the server exports nothing to this host; see its /etc/exports: %w", err)
 	}
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/transport/balance"
 	"github.com/verbena-rdma/verbena/oncrpc"
 	"github.com/verbena-rdma/verbena/rpcrdma"
 )
@@ -34,6 +35,11 @@ type Config struct {
 	ReservedPort bool
 	// RDMA holds the settings of the RDMA connection, except for its Callbacks.
 	RDMA rpcrdma.ClientConfig
+	// Connections is how many the session uses, from 1 to 16, as Linux's nconnect. The
+	// default is RDMA.Connections, or else 1.
+	Connections int
+	// NoReadAhead makes each [File.Read] ask the server.
+	NoReadAhead bool
 	// Credential says who makes the calls. By default that is this process's
 	// effective user and group, and its first 16 other groups.
 	Credential *oncrpc.SysCredential
@@ -70,7 +76,8 @@ func (c *Config) withDefaults() (Config, error) {
 		return config, fmt.Errorf("the timeout is %v, and cannot be negative", config.Timeout)
 	}
 	config.MaxUncommitted = cmp.Or(config.MaxUncommitted, max(DefaultMaxUncommitted, 2*config.Depth*config.BlockSize))
-	return config, nil
+	config.Connections = cmp.Or(config.Connections, config.RDMA.Connections, 1)
+	return config, balance.Check(config.Connections)
 }
 
 // ownCredential also returns how many of the groups do not fit.

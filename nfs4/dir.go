@@ -11,7 +11,7 @@ import (
 
 const (
 	// listingSize is the most that one READDIR returns: about a thousand entries.
-	listingSize = 128 << 10
+	listingSize = 192 << 10
 	// maxEntries ends a listing that the server never ends.
 	maxEntries = 1 << 24
 	maxNameLen = 1024

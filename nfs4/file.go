@@ -37,6 +37,7 @@ type File struct {
 
 	position sync.Mutex
 	offset   int64
+	ahead    readAhead
 	listing  *listing // nil unless it is a directory
 }
 
@@ -115,7 +116,7 @@ func (f *File) stat() (attributes, error) {
 	if f.closed.Load() {
 		return attributes{}, fs.ErrClosed
 	}
-	_, info, err := f.fs.lookup(place{from: f.handle})
+	_, info, err := f.fs.describe(place{from: f.handle}, statMask)
 	return info, err
 }
 
@@ -173,6 +174,7 @@ func (f *File) Close() error {
 	if f.closed.Swap(true) {
 		return f.fail("close", fs.ErrClosed)
 	}
+	f.ahead.close()
 	ctx, stop := linger(f.fs.ctx)
 	defer stop()
 	var err error

@@ -36,9 +36,9 @@ func (f *FS) WithContext(ctx context.Context) *FS {
 // Dir returns a directory as an FS of its own. It is looked up only once, and
 // stays the same directory if it is renamed.
 func (f *FS) Dir(name string) (*FS, error) {
-	h, info, err := f.find(name, follow)
+	h, info, err := f.find(name, follow, lookupMask)
 	if err == nil && !info.IsDir() {
-		err = statusNotDir
+		err = StatusNotDir
 	}
 	if err != nil {
 		return nil, pathError("open", name, err)
@@ -62,7 +62,7 @@ func (f *FS) Stat(name string) (fs.FileInfo, error) { return f.stat("stat", name
 func (f *FS) Lstat(name string) (fs.FileInfo, error) { return f.stat("lstat", name, noFollow) }
 
 func (f *FS) stat(op, name string, rule linkRule) (fs.FileInfo, error) {
-	_, info, err := f.find(name, rule)
+	_, info, err := f.find(name, rule, statMask)
 	if err != nil {
 		return nil, pathError(op, name, err)
 	}
@@ -70,26 +70,28 @@ func (f *FS) stat(op, name string, rule linkRule) (fs.FileInfo, error) {
 	return &info, nil
 }
 
-func (f *FS) find(name string, rule linkRule) (h handle, info attributes, err error) {
+func (f *FS) find(name string, rule linkRule, mask attrMask) (h handle, info attributes, err error) {
 	err = f.at(name, rule, func(dir place, base string) (err error) {
-		h, info, err = f.lookup(dir.child(base))
+		h, info, err = f.describe(dir.child(base), mask)
 		if err == nil && rule == follow && info.Type() == fs.ModeSymlink {
-			return statusSymlink
+			return StatusSymlink
 		}
 		return err
 	})
 	return h, info, err
 }
 
-func (f *FS) lookup(p place) (h handle, info attributes, err error) {
-	err = f.client.do(f.ctx, repeatable, func(q *compound) { q.lookup(p) }, func(q *compound) { h, info = q.lookupResult(p) })
+func (f *FS) lookup(p place) (handle, attributes, error) { return f.describe(p, lookupMask) }
+
+func (f *FS) describe(p place, mask attrMask) (h handle, info attributes, err error) {
+	err = f.client.do(f.ctx, repeatable, func(q *compound) { q.lookup(p, mask) }, func(q *compound) { h, info = q.lookupResult(p) })
 	return h, info, err
 }
 
-func (c *compound) lookup(p place) {
+func (c *compound) lookup(p place, mask attrMask) {
 	c.walk(p)
 	c.op(opGetFH)
-	c.getAttr(lookupMask)
+	c.getAttr(mask)
 }
 
 func (c *compound) lookupResult(p place) (handle, attributes) {
@@ -103,7 +105,7 @@ func (f *FS) ReadLink(name string) (target string, err error) {
 		target, err = f.readLink(dir.child(base))
 		return err
 	})
-	if refused(err, statusWrongType) {
+	if refused(err, StatusWrongType) {
 		err = fs.ErrInvalid
 	}
 	return target, pathError("readlink", name, err)

@@ -31,13 +31,13 @@ func (f *FS) Get(name string, w io.Writer) error {
 		}
 		p := dir.child(base)
 		return f.client.do(f.ctx, repeatable, func(q *compound) {
-			q.lookup(p)
+			q.lookup(p, lookupMask)
 			q.mayRead()
 			q.read(stateID{}, 0, head.data)
 			q.MaxResults += lookupResults(p) + mayReadResults
 		}, func(q *compound) {
 			if h, info = q.lookupResult(p); q.outcome() == nil && info.Type() == fs.ModeSymlink {
-				q.err = statusSymlink
+				q.err = StatusSymlink
 			}
 			q.mayReadResult()
 			n, eof = q.readResult()

@@ -6,7 +6,7 @@ import (
 )
 
 // ReadAt implements [io.ReaderAt]. Over RDMA the server writes straight into p,
-// with several calls in flight if it is larger than a block.
+// with several calls in flight if it is larger than a block. It always asks the server.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := f.moveAt(accessRead, p, offset)
 	return n, f.fail("read", err)
@@ -20,12 +20,23 @@ func (f *File) WriteAt(p []byte, offset int64) (int, error) {
 	return n, f.fail("write", err)
 }
 
-// Read implements [io.Reader]. Each Read is at least one call.
+// Read implements [io.Reader]. From the third in a row it reads ahead, unless
+// [Config.NoReadAhead] is set. So it can miss what another client has written in the last 100 ms.
 func (f *File) Read(p []byte) (int, error) {
 	f.position.Lock()
 	defer f.position.Unlock()
-	n, err := f.ReadAt(p, f.offset)
-	if f.offset += int64(n); n > 0 && errors.Is(err, io.EOF) {
+	err := f.allows(accessRead, f.offset, len(p))
+	if err != nil {
+		return 0, f.fail("read", err)
+	}
+	n := f.ahead.read(f, p)
+	if n < len(p) {
+		var more int
+		more, err = f.ReadAt(p[n:], f.offset+int64(n))
+		n += more
+	}
+	f.offset += int64(n)
+	if f.ahead.passed(f.offset, err); n > 0 && errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return n, err

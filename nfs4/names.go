@@ -46,15 +46,6 @@ func (f *FS) remove(k kind, dir place, name string) error {
 	return f.alter(k, dir, opRemove, func(q *compound) { q.remove(name) })
 }
 
-// Chmod sets a file's permissions, and its setuid, setgid and sticky bits.
-func (f *FS) Chmod(name string, mode fs.FileMode) error {
-	h, _, err := f.find(name, follow)
-	if err == nil {
-		err = f.alter(repeatable, place{from: h}, opSetAttr, func(q *compound) { q.setAttr(stateID{}, settable{mask: attrMode, mode: mode}) })
-	}
-	return pathError("chmod", name, err)
-}
-
 // alter runs one operation at p, of whose result only the status matters.
 func (f *FS) alter(k kind, p place, code opcode, encode func(*compound)) error {
 	return f.client.do(f.ctx, k, func(q *compound) {
@@ -69,7 +60,7 @@ func (f *FS) alter(k kind, p place, code opcode, encode func(*compound)) error {
 // Rename moves a file or directory in one step, and replaces any file of the new
 // name.
 func (f *FS) Rename(oldName, newName string) error {
-	err := f.at(oldName, noFollow, func(fromDir place, from string) error {
+	return linkError("rename", oldName, newName, f.at(oldName, noFollow, func(fromDir place, from string) error {
 		// Two paths might not fit into one call.
 		fromDir, err := f.pin(fromDir)
 		if err != nil {
@@ -81,11 +72,28 @@ func (f *FS) Rename(oldName, newName string) error {
 			}
 			return f.rename(once, fromDir, from, toDir, to)
 		})
-	})
-	if err != nil {
-		return &os.LinkError{Op: "rename", Old: oldName, New: newName, Err: err}
+	}))
+}
+
+// Link gives a file, or a symbolic link itself, another name.
+func (f *FS) Link(oldName, newName string) error {
+	file, _, err := f.find(oldName, noFollow, lookupMask)
+	if err == nil {
+		err = f.at(newName, noFollow, func(dir place, base string) error {
+			if base == "" {
+				return syscall.EEXIST
+			}
+			return f.alterTwo(once, place{from: file}, dir, opLink, func(q *compound) { q.link(base) })
+		})
 	}
-	return nil
+	return linkError("link", oldName, newName, err)
+}
+
+func linkError(op, oldName, newName string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &os.LinkError{Op: op, Old: oldName, New: newName, Err: err}
 }
 
 // pin turns the way to a directory into its handle.
@@ -95,21 +103,26 @@ func (f *FS) pin(dir place) (place, error) {
 	}
 	h, info, err := f.lookup(dir)
 	if err == nil && !info.IsDir() {
-		err = statusNotDir
+		err = StatusNotDir
 	}
 	return place{from: h}, err
 }
 
 func (f *FS) rename(k kind, fromDir place, from string, toDir place, to string) error {
+	return f.alterTwo(k, fromDir, toDir, opRename, func(q *compound) { q.rename(from, to) })
+}
+
+// alterTwo is alter for an operation that also takes a saved file.
+func (f *FS) alterTwo(k kind, saved, p place, code opcode, encode func(*compound)) error {
 	return f.client.do(f.ctx, k, func(q *compound) {
-		q.walk(fromDir)
+		q.walk(saved)
 		q.op(opSaveFH)
-		q.walk(toDir)
-		q.rename(from, to)
+		q.walk(p)
+		encode(q)
 	}, func(q *compound) {
-		q.walkResult(fromDir)
+		q.walkResult(saved)
 		q.result(opSaveFH)
-		q.walkResult(toDir)
-		q.result(opRename)
+		q.walkResult(p)
+		q.result(code)
 	})
 }

@@ -57,10 +57,10 @@ func (f *FS) OpenFile(name string, flag int, perm fs.FileMode) (*File, error) {
 	// A write in doubt could fill a file just after it was found empty.
 	empty, inDoubt := false, f.client.session.Load().slots.findDoubt((*footprint).changesAnything) != nil
 	err = f.at(name, rule, func(dir place, base string) (err error) {
-		if err = statusIsDir; base != "" {
+		if err = StatusIsDir; base != "" {
 			empty, err = file.open(k, dir, base, perm)
 		}
-		if refused(err, statusIsDir) && flag == os.O_RDONLY {
+		if refused(err, StatusIsDir) && flag == os.O_RDONLY {
 			file.listing = new(listing)
 			file.handle, _, err = f.lookup(dir.child(base))
 		}

@@ -73,7 +73,7 @@ const mayReadResults = opResult + 8
 func (c *compound) mayReadResult() {
 	if c.result(opAccess) {
 		if known, allowed := c.Results.Uint32(), c.Results.Uint32(); known&^allowed&accessRead != 0 {
-			c.err = statusAccess
+			c.err = StatusAccess
 		}
 	}
 }
@@ -201,4 +201,10 @@ func (c *compound) rename(from, to string) {
 	e.String(from)
 	e.String(to)
 	c.footprint.changes = append(c.footprint.changes, from, to)
+}
+
+// link gives the saved file a name in the current directory.
+func (c *compound) link(name string) {
+	c.op(opLink).String(name)
+	c.footprint.changes = append(c.footprint.changes, name)
 }

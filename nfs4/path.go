@@ -71,7 +71,7 @@ func (f *FS) at(name string, rule linkRule, act func(dir place, base string) err
 		}
 		return act(dir, path[len(path)-1])
 	}
-	if err = try(path); !refused(err, statusSymlink, statusNotDir) {
+	if err = try(path); !refused(err, StatusSymlink, StatusNotDir) {
 		return err
 	}
 	resolved, failure := f.resolve(path, rule)
@@ -116,12 +116,12 @@ func (f *FS) resolve(rest []string, rule linkRule) (path []string, err error) {
 		}
 		h, info, err := f.lookup(place{from: dirs[len(dirs)-1], via: []string{name}})
 		switch {
-		case last && (rule == noFollow || refused(err, statusNoEnt)):
+		case last && (rule == noFollow || refused(err, StatusNoEnt)):
 			return append(path, name), nil
 		case err != nil:
 			return nil, err
 		case info.Type() != fs.ModeSymlink && !info.IsDir() && !last:
-			return nil, statusNotDir
+			return nil, StatusNotDir
 		case info.Type() != fs.ModeSymlink:
 			path, dirs = append(path, name), append(dirs, h)
 			continue

@@ -26,6 +26,7 @@ const (
 	opDelegReturn     opcode = 8
 	opGetAttr         opcode = 9
 	opGetFH           opcode = 10
+	opLink            opcode = 11
 	opLookup          opcode = 15
 	opOpen            opcode = 18
 	opPutFH           opcode = 22

@@ -6,12 +6,15 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+
+	"github.com/verbena-rdma/verbena/internal/sparse"
+	"github.com/verbena-rdma/verbena/internal/tempname"
 )
 
 const (
-	// The operations in the Put of a small file, and those that keep an old one's access.
+	// The operations in the Put of a small file, and those that set its access.
 	oneCallOps, accessOps = 10, 2
-	// privateMode is that of a temporary file until it has an old one's access.
+	// privateMode is that of a temporary file until it has its final access.
 	privateMode = 0o600
 )
 
@@ -24,14 +27,31 @@ const (
 // perm. Where the server does not allow that, as for another user's file, Put fails
 // with [ErrAccessNotKept]. A file below 64 KiB usually takes two round trips.
 func (f *FS) Put(name string, r io.Reader, perm fs.FileMode) error {
-	return (&put{fs: f, name: name, perm: perm, keepsAccess: true}).run(r)
+	return f.PutWith(name, r, PutOptions{Perm: perm})
 }
 
 // PutNew is [FS.Put] with no regard for a file that has the name already. The result
 // is always the caller's own, with the permissions perm. A file below 64 KiB takes
 // one round trip.
 func (f *FS) PutNew(name string, r io.Reader, perm fs.FileMode) error {
-	return (&put{fs: f, name: name, perm: perm}).run(r)
+	return f.PutWith(name, r, PutOptions{Perm: perm, New: true})
+}
+
+// PutOptions are those of [FS.PutWith].
+type PutOptions struct {
+	Perm fs.FileMode
+	// New makes it [FS.PutNew], and not [FS.Put].
+	New bool
+	// Attributes take the place of Perm and of an old file's access. The file has them,
+	// as from [FS.CopyAttributes], before it has its name.
+	Attributes *Attributes
+	// SparseSize, if positive, is the expected size of a file whose pages of zeros are to be holes.
+	SparseSize int64
+}
+
+// PutWith is [FS.Put] with options.
+func (f *FS) PutWith(name string, r io.Reader, options PutOptions) error {
+	return (&put{fs: f, name: name, PutOptions: options}).run(r)
 }
 
 // WriteFile is [FS.Put] for data in memory.
@@ -40,10 +60,9 @@ func (f *FS) WriteFile(name string, data []byte, perm fs.FileMode) error {
 }
 
 type put struct {
-	fs          *FS
-	name        string
-	perm        fs.FileMode
-	keepsAccess bool
+	fs   *FS
+	name string
+	PutOptions
 
 	head []byte
 	rest io.Reader // nil if head is all
@@ -74,7 +93,7 @@ func (p *put) run(r io.Reader) error {
 
 func (p *put) into(dir place, base string) (err error) {
 	if base == "" {
-		return statusIsDir
+		return StatusIsDir
 	}
 	if p.old, err = p.oldAccess(dir, base); err != nil {
 		return err
@@ -83,7 +102,7 @@ func (p *put) into(dir place, base string) (err error) {
 		t := p.newTemporary(dir)
 		err := p.inOneCall(t, base)
 		p.mayBeThere = errors.Is(err, errSessionLost)
-		if !p.mayBeThere && !stateLost(err) && !refused(err, statusDelay, statusGrace, statusNotSame, statusRequestTooBig) {
+		if !p.mayBeThere && !stateLost(err) && !refused(err, StatusDelay, StatusGrace, StatusNotSame, StatusRequestTooBig) {
 			return t.discard(err)
 		}
 		if err := t.remove(err, maxDelay); err != nil {
@@ -102,17 +121,17 @@ func (p *put) into(dir place, base string) (err error) {
 
 // oldAccess returns the access to keep, or nil.
 func (p *put) oldAccess(dir place, base string) (*access, error) {
-	if !p.keepsAccess {
+	if p.New || p.Attributes != nil {
 		return nil, nil //nolint:nilnil // there is none to keep
 	}
 	old, kind, err := p.fs.accessOf(dir.child(base))
 	switch {
 	case err == nil && kind.IsDir():
-		return nil, statusIsDir
+		return nil, StatusIsDir
 	case err == nil && kind.IsRegular():
-		old.narrow(p.perm)
+		old.narrow(p.Perm)
 		return old, nil
-	case refused(err, statusNoEnt):
+	case refused(err, StatusNoEnt):
 		err = nil
 	}
 	return nil, err
@@ -120,23 +139,28 @@ func (p *put) oldAccess(dir place, base string) (*access, error) {
 
 func (p *put) fitsOneCall(dir place) bool {
 	ops := oneCallOps + len(dir.via)
-	if p.old != nil {
+	if p.old != nil || p.Attributes != nil {
 		ops += accessOps
 	}
-	return p.rest == nil && (p.old == nil || !p.old.narrowed) && ops <= int(p.fs.client.session.Load().fore.maxOps)
+	return p.rest == nil && p.SparseSize <= 0 && (p.old == nil || !p.old.narrowed) && ops <= int(p.fs.client.session.Load().fore.maxOps)
 }
 
 func (p *put) firstMode() fs.FileMode {
-	if p.old != nil {
+	if p.old != nil || p.Attributes != nil {
 		return privateMode
 	}
-	return p.perm
+	return p.Perm
 }
 
 // inOneCall creates, writes, closes and renames in one COMPOUND. That stops at its
 // first failure, and VERIFY makes one of a short write or of the wrong access.
 func (p *put) inOneCall(t *temporary, base string) error {
 	defer t.file.returnDelegation()
+	var finalAttributes []settable
+	if p.Attributes != nil {
+		a := p.Attributes.settable()
+		finalAttributes = []settable{a.only(ownerMask), a.only(^ownerMask)}
+	}
 	return p.fs.client.do(p.fs.ctx, lingering, func(q *compound) {
 		q.walk(t.dir)
 		q.op(opSaveFH)
@@ -150,6 +174,9 @@ func (p *put) inOneCall(t *temporary, base string) error {
 			settable{mask: attrSize, size: int64(len(p.head))}.encode(q.op(opVerify))
 		}
 		q.close(currentState)
+		for _, a := range finalAttributes {
+			q.setAttr(stateID{}, a)
+		}
 		q.op(opRestoreFH)
 		q.rename(t.name, base)
 	}, func(q *compound) {
@@ -158,7 +185,7 @@ func (p *put) inOneCall(t *temporary, base string) error {
 		q.openResult(t.file)
 		if p.old != nil && q.outcome() == nil {
 			if q.setAttrResult(); !q.result(opVerify) && isRefusal(q.err) {
-				q.err = statusNotSame // the steps of grant may do better
+				q.err = StatusNotSame // the steps of grant may do better
 			}
 		}
 		if len(p.head) > 0 {
@@ -168,6 +195,12 @@ func (p *put) inOneCall(t *temporary, base string) error {
 		if q.result(opClose) {
 			q.Results.FixedOpaque(stateIDLen)
 			t.file.closed.Store(true)
+		}
+		if p.Attributes != nil && q.outcome() == nil {
+			if q.setAttrResult(); ownerRefused(q.err) {
+				q.err = StatusNotSame // the steps of copyAttributes do what is allowed
+			}
+			q.setAttrResult()
 		}
 		q.result(opRestoreFH)
 		q.result(opRename)
@@ -189,12 +222,26 @@ func (p *put) create(dir place) (*temporary, error) {
 	}
 }
 
-func (p *put) fillAndPublish(t *temporary, base string) error {
-	var source io.Reader = bytes.NewReader(p.head)
+func (p *put) fill(t *temporary) error {
+	defer tempname.KeepFresh(t.touch)()
+	sources := []io.Reader{bytes.NewReader(p.head)}
 	if p.rest != nil {
-		source = io.MultiReader(source, p.rest)
+		sources = append(sources, p.rest)
 	}
-	if _, err := t.file.ReadFrom(source); err != nil {
+	if p.SparseSize <= 0 {
+		_, err := t.file.ReadFrom(io.MultiReader(sources...))
+		return err
+	}
+	return sparse.Fill(t.file, p.SparseSize, func(w *sparse.Writer) (err error) {
+		for i := 0; i < len(sources) && err == nil; i++ {
+			_, err = w.ReadFrom(sources[i])
+		}
+		return err
+	})
+}
+
+func (p *put) fillAndPublish(t *temporary, base string) error {
+	if err := p.fill(t); err != nil {
 		return err
 	}
 	if err := t.file.Close(); err != nil {
@@ -204,6 +251,9 @@ func (p *put) fillAndPublish(t *temporary, base string) error {
 	old, err := p.oldAccess(t.dir, base)
 	if err == nil && old != nil && (p.old == nil || !old.equal(p.old)) {
 		err = p.fs.grant(place{from: t.file.handle}, old)
+	}
+	if err == nil && p.Attributes != nil {
+		err = p.fs.copyAttributes(t.file.handle, p.Attributes.settable())
 	}
 	if err == nil {
 		err = t.publish(base)

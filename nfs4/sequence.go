@@ -33,7 +33,7 @@ func (c *Client) runInSlot(ctx context.Context, q *compound) (ran bool) {
 	switch {
 	case q.err == nil:
 		slots.release(q.slot, true)
-	case refused(q.err, statusBadSlot) && !q.unanswered && q.slot.id > 0:
+	case refused(q.err, StatusBadSlot) && !q.unanswered && q.slot.id > 0:
 		slots.setHighest(q.slot.id - 1) // the server's wish crossed this call
 		slots.release(q.slot, false)
 	case sessionLost(q.err):
@@ -54,11 +54,11 @@ func (c *Client) exchange(ctx context.Context, q *compound) {
 		q.unanswered = q.unanswered || q.Resent || errors.Is(q.Err, oncrpc.ErrOutcomeUnknown)
 		c.sequenceResult(q)
 		// MISORDERED may mean the same, or that the server has forgotten the slot.
-		maybeRunning := q.unanswered && refused(q.err, statusMisordered) && retries.waited() < time.Duration(c.lease.Load())
-		if !maybeRunning && !refused(q.err, statusDelay) {
+		maybeRunning := q.unanswered && refused(q.err, StatusMisordered) && retries.waited() < time.Duration(c.lease.Load())
+		if !maybeRunning && !refused(q.err, StatusDelay) {
 			return
 		}
-		if q.err = c.pause(ctx, &retries, statusDelay); q.err != nil {
+		if q.err = c.pause(ctx, &retries, StatusDelay); q.err != nil {
 			return
 		}
 	}
@@ -95,7 +95,7 @@ func (c *Client) settle(s *session, d *doubt) {
 	q.session, q.slot = s, d.slot
 	q.beginSequence(c.credential, repeatable)
 	q.unanswered = true
-	if c.exchange(c.life, q); q.err == nil || refused(q.err, statusFalseRetry, statusUncachedRetry) {
+	if c.exchange(c.life, q); q.err == nil || refused(q.err, StatusFalseRetry, StatusUncachedRetry) {
 		s.slots.resolve(d)
 	} else {
 		s.slots.close()

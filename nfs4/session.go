@@ -91,7 +91,7 @@ func (c *Client) currentSession(ctx context.Context) (*session, error) {
 			c.adopt(s)
 			return s, nil
 		}
-		if !transient(err, false) && !refused(err, statusBackChannelBusy) {
+		if !transient(err, false) && !refused(err, StatusBackChannelBusy) {
 			return nil, c.explainRefusal(err)
 		}
 		if err := c.pause(ctx, &retries, err); err != nil {
@@ -112,7 +112,7 @@ func (c *Client) adopt(s *session) {
 func (c *Client) explainRefusal(err error) error {
 	absent := errors.As(err, new(*oncrpc.VersionError)) || errors.Is(err, oncrpc.ErrProgramUnavailable)
 	switch {
-	case !absent && !refused(err, statusMinorVersion):
+	case !absent && !refused(err, StatusMinorVersion):
 		return err
 	case c.config.TCP:
 		return fmt.Errorf("%w; enable NFSv4.1 there", err)
@@ -143,7 +143,7 @@ func (c *Client) newSession(ctx context.Context) (*session, error) {
 	const oneFileSystem = false
 	q.op(opReclaimComplete).Bool(oneFileSystem)
 	c.runInSlot(ctx, q)
-	if q.result(opReclaimComplete) || refused(q.err, statusCompleteAgain) {
+	if q.result(opReclaimComplete) || refused(q.err, StatusCompleteAgain) {
 		return s, nil
 	}
 	s.slots.close()
@@ -186,7 +186,7 @@ func (c *Client) destroyLastSession(ctx context.Context, q *compound) error {
 	}
 	q.begin(c.credential)
 	q.op(opDestroySession).FixedOpaque(last.id[:])
-	if c.send(ctx, q); !q.result(opDestroySession) && (!isRefusal(q.err) || refused(q.err, statusDelay, statusBackChannelBusy)) {
+	if c.send(ctx, q); !q.result(opDestroySession) && (!isRefusal(q.err) || refused(q.err, StatusDelay, StatusBackChannelBusy)) {
 		return q.err
 	}
 	c.registration.last = nil
@@ -210,7 +210,7 @@ func (c *Client) createSession(ctx context.Context, q *compound) (*session, erro
 	c.send(ctx, q)
 	// The server keeps its answer under the number, unless it is one of these. With no
 	// answer the number stays, and the next call is a retry (RFC 8881, section 18.36.4).
-	if q.result(opCreateSession) || isRefusal(q.err) && !refused(q.err, statusDelay, statusStaleClientID, statusMisordered) {
+	if q.result(opCreateSession) || isRefusal(q.err) && !refused(q.err, StatusDelay, StatusStaleClientID, StatusMisordered) {
 		r.sequence++
 	}
 	if q.err != nil {

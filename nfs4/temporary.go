@@ -2,11 +2,11 @@ package nfs4
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"os"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/tempname"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
@@ -19,7 +19,13 @@ type temporary struct {
 
 func (p *put) newTemporary(dir place) *temporary {
 	file, _ := p.fs.newFile(p.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL) // the flags are valid
-	return &temporary{file, dir, ".verbena-" + rand.Text()}
+	return &temporary{file, dir, tempname.New()}
+}
+
+// touch shows that the file is still being written. A failure can only get it removed, which
+// its Put then reports.
+func (t *temporary) touch() {
+	_ = t.file.fs.setAttr(t.file.handle, settable{mask: attrSetAccessed})
 }
 
 // publish gives the committed file its name. If a restart takes the reply, the
@@ -32,7 +38,7 @@ func (t *temporary) publish(base string) error {
 			return unknown
 		}
 		_, _, err := f.lookup(t.dir.child(t.name))
-		if refused(err, statusNoEnt) {
+		if refused(err, StatusNoEnt) {
 			if h, _, err := f.lookup(t.dir.child(base)); err == nil && h == t.file.handle {
 				return nil
 			}
@@ -73,7 +79,7 @@ func (t *temporary) remove(cause error, limit time.Duration) error {
 		file.release(ctx)
 	}
 	// No other file has the name, so it can be removed twice.
-	if err := file.fs.WithContext(ctx).remove(repeatable, t.dir, t.name); !refused(err, statusNoEnt) {
+	if err := file.fs.WithContext(ctx).remove(repeatable, t.dir, t.name); !refused(err, StatusNoEnt) {
 		return err
 	}
 	return nil

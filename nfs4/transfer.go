@@ -9,7 +9,8 @@ import (
 type block struct {
 	offset int64
 	data   []byte
-	buffer *buffer // holds data, unless that is the caller's
+	buffer *buffer   // holds data, unless that is the caller's
+	asked  time.Time // of a block that is read ahead
 
 	n   int  // bytes moved
 	eof bool // a read has met the end of the file

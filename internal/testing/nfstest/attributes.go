@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/crc32"
 	"slices"
+	"time"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
@@ -20,6 +21,13 @@ const (
 	attrMode   = 33
 	attrOwner  = 36
 	attrGroup  = 37
+
+	attrUsed        = 45
+	attrAccessed    = 47
+	attrSetAccessed = 48
+	attrChanged     = 52
+	attrModified    = 53
+	attrSetModified = 54
 )
 
 // Caller is the owner and the group of a new file, and of a Node that names none.
@@ -78,17 +86,27 @@ func (s *Server) writeAttributes(e *oncrpc.Encoder, n *Node, wanted uint64) {
 	if give(attrGroup) {
 		values.String(cmp.Or(n.Group, Caller))
 	}
+	giveTime := func(attribute int, t time.Time) {
+		if !t.IsZero() {
+			give(attribute, uint32(t.Unix()>>32), uint32(t.Unix()), uint32(t.Nanosecond()))
+		}
+	}
+	give(attrUsed, 0, uint32(len(n.Data)-n.Holes))
+	giveTime(attrAccessed, n.Accessed)
+	giveTime(attrChanged, n.Changed)
+	giveTime(attrModified, n.Modified)
 	writeWords(e, 2, uint32(given), uint32(given>>32))
 	e.Opaque(values.Bytes())
 }
 
 // attributes is a fattr4 from a client.
 type attributes struct {
-	bits         uint64
-	size         int
-	acl          []ACE
-	mode         uint32
-	owner, group string
+	bits               uint64
+	size               int
+	acl                []ACE
+	mode               uint32
+	owner, group       string
+	accessed, modified time.Time
 }
 
 func (a *attributes) has(attribute int) bool { return a.bits&(1<<attribute) != 0 }
@@ -112,6 +130,16 @@ func readAttributes(args *oncrpc.Decoder) *attributes {
 	if a.has(attrGroup) {
 		a.group = d.Text()
 	}
+	setTime := func(attribute int, t *time.Time) {
+		if !a.has(attribute) {
+			return
+		}
+		if *t = time.Now(); d.Bool() {
+			*t = time.Unix(int64(d.Uint64()), int64(d.Uint32()))
+		}
+	}
+	setTime(attrSetAccessed, &a.accessed)
+	setTime(attrSetModified, &a.modified)
 	return a
 }
 
@@ -128,6 +156,7 @@ func (s *Server) setAttributes(n *Node, a *attributes) (status uint32) {
 		}
 	}
 	n.Owner, n.Group = cmp.Or(a.owner, n.Owner), cmp.Or(a.group, n.Group)
+	n.Accessed, n.Changed, n.Modified = cmp.Or(a.accessed, n.Accessed), time.Now(), cmp.Or(a.modified, n.Modified)
 	if a.has(attrSize) {
 		n.truncate(a.size)
 	}

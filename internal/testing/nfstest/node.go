@@ -3,6 +3,7 @@ package nfstest
 import (
 	"slices"
 	"strings"
+	"time"
 )
 
 // nfs_ftype4.
@@ -23,6 +24,10 @@ type Node struct {
 	// Owner and Group are [Caller] if they are empty.
 	Owner, Group string
 	ACL          []ACE
+	// Only SETATTR and the making of a node change these. A zero time is not reported.
+	Accessed, Changed, Modified time.Time
+	// Holes is what the file takes less than its size.
+	Holes int
 
 	kind      uint32
 	handle    uint32

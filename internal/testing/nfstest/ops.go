@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
@@ -137,10 +138,17 @@ func (c *compound) dirOp(r *result) (status uint32) {
 		if dir.child(name) != nil {
 			return Exist
 		}
-		node.Mode = readAttributes(d).mode
+		node.Mode, node.Changed = readAttributes(d).mode, time.Now()
 		dir.Entries = append(dir.Entries, node.Named(name))
 		e.FixedOpaque(changeInfo)
 		e.Uint32(0)
+	case HardLink:
+		name := d.Text()
+		if dir.child(name) != nil {
+			return Exist
+		}
+		dir.Entries = append(dir.Entries, c.saved.Named(name))
+		e.FixedOpaque(changeInfo)
 	case Remove:
 		name := d.Text()
 		if node := dir.child(name); node == nil {

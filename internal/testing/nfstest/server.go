@@ -23,6 +23,7 @@ const (
 	DelegReturn     = 8
 	GetAttr         = 9
 	GetFH           = 10
+	HardLink        = 11
 	Lookup          = 15
 	Open            = 18
 	PutFH           = 22

@@ -38,14 +38,14 @@ var bugs = []bug{
 	{"share-with-lender", "rpcrdma/internal/requester/lending.go", "if r.call.Idempotent || c.risks[lending] == 0 {", "if true {"},
 
 	// A resend that is told to wait moves to another slot, and its first copy is forgotten.
-	{"resend-in-another-slot", "nfs4/sequence.go", "		if !maybeRunning && !refused(q.err, statusDelay) {\n",
-		"		if refused(q.err, statusDelay) && len(q.footprint.changes) == 0 {\nq.footprint.reset()\nreturn\n}\nif !maybeRunning && !refused(q.err, statusDelay) {\n"},
+	{"resend-in-another-slot", "nfs4/sequence.go", "		if !maybeRunning && !refused(q.err, StatusDelay) {\n",
+		"		if refused(q.err, StatusDelay) && len(q.footprint.changes) == 0 {\nq.footprint.reset()\nreturn\n}\nif !maybeRunning && !refused(q.err, StatusDelay) {\n"},
 	// A change does not wait for a cancelled one on its file.
 	{"overtake-cancelled-write", "nfs4/footprint.go", "if earlier.changesFile && ", "if false && "},
 	// Nor does a call wait for a cancelled change of its name.
 	{"overtake-cancelled-name", "nfs4/footprint.go", "return slices.ContainsFunc(some, ", "return false && slices.ContainsFunc(some, "},
 	// A new session begins while calls of the old one are running.
-	{"overtake-old-session", "nfs4/session.go", "refused(q.err, statusDelay, statusBackChannelBusy)", "refused(q.err, statusBackChannelBusy)"},
+	{"overtake-old-session", "nfs4/session.go", "refused(q.err, StatusDelay, StatusBackChannelBusy)", "refused(q.err, StatusBackChannelBusy)"},
 	// A new verifier fails the file.
 	{"fail-on-new-verifier", "nfs4/commit.go", "_, err = l.send(ctx, *e, how)", "err = Status(5)"},
 	// A new verifier goes unnoticed.

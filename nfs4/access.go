@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/verbena-rdma/verbena/internal/filemode"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
@@ -149,7 +150,7 @@ func (c *compound) access() (*access, fs.FileMode) {
 		a.acl = decodeACL(&d)
 	}
 	if mask&attrMode != 0 {
-		a.mode = decodeMode(d.Uint32())
+		a.mode = filemode.FromBits(d.Uint32())
 	}
 	if mask&attrOwner != 0 {
 		a.owner = d.Text()

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/filemode"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
@@ -53,11 +54,6 @@ var fileTypes = map[uint32]fs.FileMode{
 	typeRegular: 0, typeDirectory: fs.ModeDir, typeBlock: fs.ModeDevice, typeCharacter: fs.ModeDevice | fs.ModeCharDevice,
 	typeSymlink: fs.ModeSymlink, typeSocket: fs.ModeSocket, typeFIFO: fs.ModeNamedPipe,
 }
-
-var specialBits = [...]struct {
-	wire uint32
-	mode fs.FileMode
-}{{0o4000, fs.ModeSetuid}, {0o2000, fs.ModeSetgid}, {0o1000, fs.ModeSticky}}
 
 // Inode is what [fs.FileInfo.Sys] returns for a file of this package. Two names
 // on one server lead to the same file if their FileSystem and Number are equal.
@@ -167,7 +163,7 @@ func (c *compound) attributes(asked attrMask) attributes {
 		a.inode.Number = d.Uint64()
 	}
 	if mask&attrMode != 0 {
-		a.mode |= decodeMode(d.Uint32())
+		a.mode |= filemode.FromBits(d.Uint32())
 	} else { // a server need not have modes; assume the private ones
 		a.mode |= 0o700
 	}
@@ -203,14 +199,4 @@ func decodeType(wire uint32) fs.FileMode {
 		return mode
 	}
 	return fs.ModeIrregular
-}
-
-func decodeMode(wire uint32) fs.FileMode {
-	mode := fs.FileMode(wire).Perm()
-	for _, bit := range specialBits {
-		if wire&bit.wire != 0 {
-			mode |= bit.mode
-		}
-	}
-	return mode
 }

@@ -21,8 +21,12 @@ type link struct {
 	serving       counter
 	highestSlot   atomic.Uint32
 
-	mu     sync.Mutex
-	lost   chan struct{} // closed with the present connection
+	mu    sync.Mutex
+	conns []connection // each call takes any
+}
+
+type connection struct {
+	lost   chan struct{}
 	backAt time.Time
 }
 
@@ -36,15 +40,21 @@ func (c *counter) Wait() {
 }
 
 func newLink(w *world) *link {
-	return &link{w: w, closed: make(chan struct{}), lost: make(chan struct{})}
+	l := &link{w: w, closed: make(chan struct{})}
+	for range w.connections {
+		l.conns = append(l.conns, connection{lost: make(chan struct{})})
+	}
+	return l
 }
 
-// drop ends the connection. The next comes after outage.
-func (l *link) drop(outage time.Duration) {
+// drop ends the first n connections. The next come after outage.
+func (l *link) drop(n int, outage time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	close(l.lost)
-	l.lost, l.backAt = make(chan struct{}), time.Now().Add(outage)
+	for i := range n {
+		close(l.conns[i].lost)
+		l.conns[i] = connection{make(chan struct{}), time.Now().Add(outage)}
+	}
 }
 
 func (l *link) Close() error {
@@ -65,7 +75,8 @@ func (l *link) Call(ctx context.Context, call *oncrpc.Call) error {
 	}
 	for {
 		l.mu.Lock()
-		lost, outage := l.lost, time.Until(l.backAt)
+		conn := l.conns[l.w.n(len(l.conns))]
+		lost, outage := conn.lost, time.Until(conn.backAt)
 		l.mu.Unlock()
 		var (
 			connected <-chan time.Time

@@ -61,9 +61,9 @@ type fault struct {
 }
 
 var faults = []fault{
-	{"connection lost", func(w *world) { w.link.drop(w.duration(time.Second)) }},
+	{"connection lost", func(w *world) { w.link.drop(1, w.duration(time.Second)) }},
 	{"restart", func(w *world) {
-		w.link.drop(w.duration(5 * time.Second))
+		w.link.drop(w.connections, w.duration(5*time.Second))
 		w.server.Restart()
 		w.graceEnds.Store(time.Now().Add(w.duration(20 * time.Second)).UnixNano())
 	}},
@@ -82,13 +82,13 @@ func faultNames() (names []string) {
 // plan is what a seed fixes beforehand. Each trouble is in half of the seeds or fewer,
 // so that one does not always hide another.
 type plan struct {
-	seed                     uint64
-	workers, steps           int
-	slots, maxOps, busy      uint32
-	maxIO, depth, window     int
-	faults                   []int // by index
-	late, delays, cancels    bool
-	diskErrors, closes, rain bool // rain: the verifier changes all the time
+	seed                        uint64
+	workers, steps, connections int
+	slots, maxOps, busy         uint32
+	maxIO, depth, window        int
+	faults                      []int // by index
+	late, delays, cancels       bool
+	diskErrors, closes, rain    bool // rain: the verifier changes all the time
 }
 
 const (
@@ -106,7 +106,7 @@ func newPlan(seed uint64) plan {
 		slots: uint32(oneOf(1, 2, 3, 4, 16)), maxOps: uint32(oneOf(8, 16, 16)), busy: uint32(oneOf(nfstest.Delay, nfstest.Delay, nfstest.Misordered)),
 		maxIO: oneOf(0, 0, 300), depth: oneOf(1, 3, 8), window: oneOf(1, 16<<10, 64<<10, 1<<20),
 		late: r.IntN(2) == 0, delays: r.IntN(3) == 0, cancels: r.IntN(2) == 0,
-		diskErrors: r.IntN(8) == 0, closes: r.IntN(10) == 0, rain: r.IntN(10) == 0,
+		diskErrors: r.IntN(8) == 0, closes: r.IntN(10) == 0, rain: r.IntN(10) == 0, connections: oneOf(1, 4),
 	}
 	for i := range faults {
 		if r.IntN(2) == 0 {

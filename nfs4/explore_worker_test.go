@@ -134,8 +134,11 @@ func (w *worker) put(name string) {
 	size := w.n(maxFileSize >> w.n(5))
 	w.writes++
 	data := struct{ io.Reader }{bytes.NewReader(pattern(w.writes, 0, size))} // it cannot seek
-	put := [...]func(*nfs4.FS, string, io.Reader, fs.FileMode) error{(*nfs4.FS).Put, (*nfs4.FS).PutNew}[w.n(2)]
-	err := w.byName(fmt.Sprint("put ", name, " ", size), func(files *nfs4.FS) error { return put(files, name, data, 0o644) })
+	options := [...]nfs4.PutOptions{
+		{Perm: 0o644}, {Perm: 0o644, New: true}, {Perm: 0o644, SparseSize: int64(w.n(maxFileSize))},
+		{Attributes: &nfs4.Attributes{Mode: 0o644, Owner: [...]string{nfstest.Caller, "another"}[w.n(2)], Modified: time.Now()}},
+	}[w.n(4)]
+	err := w.byName(fmt.Sprint("put ", name, " ", size), func(files *nfs4.FS) error { return files.PutWith(name, data, options) })
 	if w.settle(err, name) {
 		file := newModelFile(0, 0)
 		file.write(w.writes, 0, size, true, true)
@@ -290,7 +293,7 @@ func (w *worker) truncate(f *openFile) {
 func (w *worker) read(f *openFile) {
 	data := make([]byte, maxFileSize)
 	_ = w.onFile(f, "read", func() error {
-		n, err := f.ReadAt(data, int64(w.files[f.node].base))
+		n, err := w.readAll(f, data)
 		if data = data[:n]; err == io.EOF {
 			return nil
 		}
@@ -300,6 +303,21 @@ func (w *worker) read(f *openFile) {
 			w.checkRead(f.node, data)
 		}
 	})
+}
+
+// readAll reads at once, or in pieces that are then read ahead.
+func (w *worker) readAll(f *openFile, data []byte) (n int, err error) {
+	base := int64(w.files[f.node].base)
+	if w.n(2) == 0 {
+		return f.ReadAt(data, base)
+	}
+	_, err = f.Seek(base, io.SeekStart)
+	for piece := 1 + w.n(len(data)/8); err == nil && n < len(data); {
+		var more int
+		more, err = f.Read(data[n:min(len(data), n+max(piece, 64))])
+		n += more
+	}
+	return n, err
 }
 
 func (w *worker) sync(f *openFile) {

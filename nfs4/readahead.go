@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/transport/queues"
 )
 
 const (
@@ -103,13 +105,17 @@ func (r *readAhead) start(f *File) {
 	a := &fetch{cancel: cancel, next: f.offset, window: window{
 		lanes: make([]lane, client.config.Depth), spare: &client.buffers.spare, move: func(b *block) { f.move(ctx, accessRead, b) },
 	}}
-	a.expiry = time.AfterFunc(aheadLife, func() { r.expire(a) })
+	a.expiry = queues.StoppedTimer(func() { r.expire(a) })
+	a.expiry.Reset(aheadLife)
 	r.fetch = a
 }
 
 // expire frees the buffers of a reader that has stopped.
 func (r *readAhead) expire(a *fetch) {
-	r.mu.Lock()
+	if !r.mu.TryLock() { // a Read is under way
+		a.expiry.Reset(aheadLife)
+		return
+	}
 	defer r.mu.Unlock()
 	switch left := aheadLife - time.Since(r.streak.latest); {
 	case r.fetch != a:

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/filemode"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )
 
@@ -133,13 +134,7 @@ func (a settable) encode(e *oncrpc.Encoder) {
 		a.acl.encode(&values)
 	}
 	if a.mask&attrMode != 0 {
-		wire := uint32(a.mode.Perm())
-		for _, bit := range specialBits {
-			if a.mode&bit.mode != 0 {
-				wire |= bit.wire
-			}
-		}
-		values.Uint32(wire)
+		values.Uint32(filemode.Bits(a.mode))
 	}
 	if a.mask&attrOwner != 0 {
 		values.String(a.owner)

@@ -121,7 +121,7 @@ func TestMistakesAreNamedAndChangeNothing(t *testing.T) {
 		"a name is empty":                    {"", "file"},
 		"--depth must be":                    {"--depth=0", "file", "@/"},
 		"--block must be":                    {"--block=1G", "file", "@/"},
-		"are for RDMA":                       {"--tos=4", "file", "@/"},
+		"is for RDMA":                        {"--tos=4", "file", "@/"},
 		"none: no such file":                 {"none", "@/file"},
 		"@/none: no such file":               {"@/none", "file"},
 		`root, which has no "export"`:        {"file", "@/export/file"},
@@ -169,7 +169,7 @@ func TestAFileIsNotAppendedToItself(t *testing.T) {
 
 func TestHelpVersionAndCompletion(t *testing.T) {
 	s := newStage(t, nfstest.New(), nil)
-	for want, arg := range map[string]string{"SOURCE DEST": "--help", " go1.": "--version", "#compdef nfscp": "--completion=zsh"} {
+	for want, arg := range map[string]string{"SOURCE... DEST": "--help", " go1.": "--version", "#compdef nfscp": "--completion=zsh"} {
 		if got := s.succeeds(arg); !strings.Contains(got, want) {
 			t.Errorf("%s printed %q", arg, got)
 		}
@@ -214,8 +214,8 @@ func TestProgressOnATerminal(t *testing.T) {
 	screen.Begin(2000)
 	screen.Moved(1000)
 	screen.Moved(1000)
-	screen.Copied("file")
-	if screen.end(true); !strings.Contains(out.String(), "50%") || !strings.Contains(out.String(), "1 file, 2.0 kB in ") {
+	screen.Copied("file", 0)
+	if screen.end(nil); !strings.Contains(out.String(), "50%") || !strings.Contains(out.String(), "1 file, 2.0 kB in ") {
 		t.Errorf("the screen shows %q", out.String())
 	}
 }

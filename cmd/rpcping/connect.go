@@ -75,7 +75,13 @@ func (p *pinger) dialRDMA(ctx context.Context) (oncrpc.Client, error) {
 }
 
 func (p *pinger) dialTCP(ctx context.Context) (oncrpc.Client, error) {
-	client, err := oncrpc.DialTCP(ctx, p.target.address(), &oncrpc.TCPConfig{Source: p.source.Addr, MaxMessage: pingprog.MaxMessage})
+	config := &oncrpc.TCPConfig{Source: p.source.Addr, MaxMessage: pingprog.MaxMessage}
+	client, err := oncrpc.DialTCP(ctx, p.target.address(), config)
+	triesNFS := errors.Is(err, syscall.ECONNREFUSED) && !p.target.portGiven && p.spec.Program == nfsProgram && len(p.clients) == 0
+	if triesNFS {
+		p.target.port = nfsTCPPort
+		client, err = oncrpc.DialTCP(ctx, p.target.address(), config)
+	}
 	if err == nil {
 		return client, nil
 	}
@@ -83,6 +89,8 @@ func (p *pinger) dialTCP(ctx context.Context) (oncrpc.Client, error) {
 	switch {
 	case errors.As(err, new(*net.DNSError)):
 		cure = "check the name, or give its IP address"
+	case errors.Is(err, syscall.ECONNREFUSED) && triesNFS:
+		cure = fmt.Sprintf("so did port %d; start an NFS server or `rpcping serve` there", rpcrdma.DefaultPort)
 	case errors.Is(err, syscall.ECONNREFUSED) && p.target.port == rpcrdma.DefaultPort:
 		cure = fmt.Sprintf("start `rpcping serve` there or, for an NFS server, add --port %d", nfsTCPPort)
 	case errors.Is(err, syscall.ECONNREFUSED):

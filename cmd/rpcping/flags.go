@@ -5,7 +5,6 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -40,7 +39,7 @@ type pingFlags struct {
 	spec                  pingprog.Spec
 	sizeRanges            sizeFlag
 	sizes                 []int // of each run
-	count                 int64
+	count                 cli.Count
 	threads, depth        int
 	rate                  float64
 	duration, timeout     cli.Duration
@@ -55,7 +54,7 @@ func (f *pingFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	f.timeout = cli.Duration(10 * time.Second)
-	flags.Int64VarP(&f.count, "count", "c", 0, "`calls` on each connection (default 10000, or 3s if that is sooner)")
+	flags.VarP(&f.count, "count", "c", "`calls` on each connection (default 10k, or 3s if that is sooner)")
 	flags.Var(&f.duration, "duration", "how long to run")
 	flags.IntVarP(&f.threads, "threads", "t", 1, "`connections`")
 	flags.IntVar(&f.depth, "depth", 1, "`calls` in flight on each connection; with --rate, up to 64 by default")
@@ -68,7 +67,7 @@ func (f *pingFlags) register(cmd *cobra.Command) {
 	flags.Uint32VarP(&f.spec.Procedure, "procedure", "x", 0, "`number` of a procedure that takes no arguments")
 
 	cli.Choice(cmd, &f.spec.Op, "op", "what to call (all but null need rpcping serve)", pingprog.Null, pingprog.Echo, pingprog.Read, pingprog.Write)
-	flags.Var(&f.sizeRanges, "size", "data in each call, up to 16M (default 4k); repeat it, or write 4088..4104, for several runs")
+	flags.Var(&f.sizeRanges, "size", "data in each call, up to 16M (default 4k); write 1k,4k or 4088..4104 for several runs")
 	flags.BoolVar(&f.spec.Verify, "verify", false, "check every byte")
 	flags.BoolVar(&f.sweep, "sweep", false, "double the size from 64 bytes to 1M, to --size, or through its range")
 	cli.Choice(cmd, &f.strategy, "register", "how buffers are opened to the server", frwr.Auto, frwr.Windows, frwr.PerCall)
@@ -108,7 +107,7 @@ func (f *pingFlags) settle(cmd *cobra.Command) (err error) {
 	}
 	if f.spec.Op != pingprog.Null {
 		f.spec.Program, f.spec.Version, f.spec.Procedure = pingprog.Program, pingprog.Version, uint32(f.spec.Op)
-		return refuse(cmd, "goes only with --op null; echo, read and write belong to rpcping's own program", "program", "version", "procedure")
+		return cli.Refuse(cmd, "goes only with --op null; echo, read and write belong to rpcping's own program", "program", "version", "procedure")
 	}
 	if f.spec.Size > 0 {
 		return cli.Usagef("a null call has no size: use --op echo, read or write")
@@ -141,7 +140,7 @@ func (f *pingFlags) checkRanges(given func(string) bool) error {
 
 func (f *pingFlags) loadConfig(size int) load.Config {
 	config := load.Config{
-		Spec: f.spec, Limit: load.Limit{Calls: f.count, Duration: time.Duration(f.duration)},
+		Spec: f.spec, Limit: load.Limit{Calls: int64(f.count), Duration: time.Duration(f.duration)},
 		Warmup: f.warmup.Limit, Depth: f.depth, Rate: f.rate, Timeout: time.Duration(f.timeout),
 	}
 	config.Spec.Size = size
@@ -181,7 +180,8 @@ func (*warmupFlag) String() string { return "" }
 
 func (f *warmupFlag) Set(text string) error {
 	*f = warmupFlag{given: true}
-	if calls, err := strconv.ParseUint(strings.TrimSpace(text), 10, 63); err == nil {
+	// 1m is a minute here.
+	if calls := cli.Count(0); calls.Set(text) == nil && calls >= 0 && !strings.ContainsAny(text, "mM") {
 		f.Calls = int64(calls)
 	} else if (*cli.Duration)(&f.Duration).Set(text) != nil {
 		return errors.New("write a number of calls such as 100, or a time such as 1s")

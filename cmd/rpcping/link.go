@@ -20,6 +20,7 @@ import (
 const (
 	rdma = "rdma"
 	tcp  = "tcp"
+	both = "both"
 )
 
 // linkFlags are those that both ends of a connection have.
@@ -29,10 +30,13 @@ type linkFlags struct {
 	ackTimeout cli.Duration
 	polling    uverbs.Polling
 	trace      bool
+	rdma, tcp  bool
 }
 
 func (f *linkFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
+	flags.BoolVar(&f.tcp, tcp, false, "use TCP, as the word tcp does")
+	flags.BoolVar(&f.rdma, rdma, false, "use RDMA; with --tcp, use both")
 	flags.Uint16VarP(&f.port, "port", "p", rpcrdma.DefaultPort, "`port`, if the address has none")
 	flags.Uint8Var(&f.tos, "tos", 0, "IP traffic `class` (DSCP times 4), as a lossless RoCE fabric needs")
 	flags.Var(&f.ackTimeout, "ack-timeout", "time before the device sends a packet again (default from the path)")
@@ -52,9 +56,11 @@ func (f *linkFlags) tracer(w io.Writer) func(rpcrdma.Event) {
 }
 
 // endpoint is what the arguments [rdma|tcp] [HOST][:PORT] say. Its strings are empty if not given.
+// The transport may be both.
 type endpoint struct {
 	transport, host string
 	port            uint16
+	portGiven       bool
 }
 
 func (e endpoint) address() string { return hostport.Join(e.host, e.port) }
@@ -64,6 +70,14 @@ func (f *linkFlags) parseEndpoint(cmd *cobra.Command, args []string) (e endpoint
 		if word := strings.ToLower(args[0]); word == rdma || word == tcp {
 			e.transport, args = word, args[1:]
 		}
+	}
+	switch overRDMA, overTCP := f.rdma || e.transport == rdma, f.tcp || e.transport == tcp; {
+	case overRDMA && overTCP:
+		e.transport = both
+	case overRDMA:
+		e.transport = rdma
+	case overTCP:
+		e.transport = tcp
 	}
 	switch len(args) {
 	case 0:
@@ -75,26 +89,19 @@ func (f *linkFlags) parseEndpoint(cmd *cobra.Command, args []string) (e endpoint
 		if e.host, e.port, err = hostport.Split(args[0], f.port); err != nil {
 			return e, cli.Usagef("%w", err)
 		}
+		_, written, _ := hostport.Split(args[0], 0) // it has just been checked
+		e.portGiven = written != 0
 	default:
 		return e, cli.Usagef("%q is neither rdma nor tcp: write %s", args[0], cmd.UseLine())
 	}
+	e.portGiven = e.portGiven || cmd.Flags().Changed("port")
 	if cmd.Flags().Changed("port") && e.port != f.port {
 		return e, cli.Usagef("the address has port %d and --port says %d: give only one", e.port, f.port)
 	}
 	if e.transport == tcp {
-		return e, refuse(cmd, "has a meaning only over RDMA", "tos", "ack-timeout", "poll", "trace", "register")
+		return e, cli.Refuse(cmd, "has a meaning only over RDMA", "tos", "ack-timeout", "poll", "trace", "register")
 	}
 	return e, nil
-}
-
-// refuse complains of the first of the named flags that was given.
-func refuse(cmd *cobra.Command, why string, names ...string) error {
-	for _, name := range names {
-		if cmd.Flags().Changed(name) {
-			return cli.Usagef("--%s %s", name, why)
-		}
-	}
-	return nil
 }
 
 var completeTransport = completeFirst(func() []string { return []string{rdma, tcp} })

@@ -31,7 +31,8 @@ With no HOST it tests itself in one process: on a real device if there is one,
 and else on a simulated adapter.`,
 		Example: `  rpcping                                   test this host
   rpcping nas                               NULL calls to an NFS server over RDMA
-  rpcping tcp nas:2049                      the same over TCP
+  rpcping --tcp nas                         the same over TCP
+  rpcping --rdma --tcp nas --plot both.svg  both, in one picture
   rpcping serve                             answer calls from another host
   rpcping peer --op read --size 1M --depth 16
   rpcping peer --op write --sweep --verify --plot sweep.svg`,

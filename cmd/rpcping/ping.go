@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -39,19 +40,43 @@ func ping(cmd *cobra.Command, flags *pingFlags, args []string) error {
 	if flags.simulate && (target.host != "" || flags.source.IsValid()) {
 		return cli.Usagef("--simulate is for the self-test, which takes no host and no --source")
 	}
-	target.transport = cmp.Or(target.transport, rdma)
-	p := &pinger{pingFlags: flags, target: target, text: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), total: load.NewResult()}
-	p.probe = flags.spec.Op == pingprog.Null && !cmd.Flags().Changed("version")
-	if flags.json {
-		p.text = io.Discard
+	transports := []string{cmp.Or(target.transport, rdma)}
+	if target.transport == both {
+		transports = []string{rdma, tcp}
 	}
-	ctx := cmd.Context()
-	err = p.withPlot(func() error { return p.measure(ctx) })
-	if ctx.Err() != nil && p.total.Calls == 0 {
+	if target.host == "" && slices.Contains(transports, tcp) {
+		return cli.Usagef("the self-test is for RDMA; for TCP, name a host")
+	}
+	var pingers []*pinger
+	for _, target.transport = range transports {
+		own := *flags // the probe changes it
+		p := &pinger{pingFlags: &own, target: target, text: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), total: load.NewResult()}
+		if p.probe = flags.spec.Op == pingprog.Null && !cmd.Flags().Changed("version"); flags.json {
+			p.text = io.Discard
+		}
+		pingers = append(pingers, p)
+	}
+	ctx, results := cmd.Context(), make([]error, len(pingers))
+	err = withPlot(flags.plot, pingers, func() error {
+		for i, p := range pingers {
+			if i > 0 {
+				printf(p.text, "")
+			}
+			if ctx.Err() == nil {
+				results[i] = p.measure(ctx)
+			}
+		}
+		return errors.Join(results...)
+	})
+	if ctx.Err() != nil && pingers[0].total.Calls == 0 {
 		err = errors.New("interrupted before any call had ended")
 	}
-	if flags.json {
-		return cmp.Or(err, printJSON(cmd.OutOrStdout(), p.report(err, ctx.Err() != nil)))
+	for i := 0; flags.json && i < len(pingers); i++ {
+		failure := results[i]
+		if len(pingers) == 1 || errors.Join(results...) == nil {
+			failure = err
+		}
+		err = cmp.Or(err, printJSON(cmd.OutOrStdout(), pingers[i].report(failure, ctx.Err() != nil)))
 	}
 	return err
 }

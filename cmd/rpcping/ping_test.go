@@ -157,3 +157,34 @@ func TestNumbersInPrint(t *testing.T) {
 		}
 	}
 }
+
+func TestSpellingsOfSizesCountsAndTransports(t *testing.T) {
+	address := startServer(t, rpcping(t, "serve --tcp 127.0.0.1:0"), "tcp")
+	if o := measures(t, rpcping(t, "--tcp", address, "--size 1k,4K,10..11 -c 0.1k --warmup 0.01k"), 400); o.Sweep[3].Size != 4096 {
+		t.Errorf("the sizes are %+v", o.Sweep)
+	}
+	for args, phrase := range map[string]string{
+		"--size 4,096": "one size or several", "--size 1,5M": "one size or several", "-c 1.5": "whole number", "--depth many": "whole number",
+		"--tos 300": "out of range", "--rate fast": "write a number", "--json=maybe": "true or false", "-p -1": "out of range",
+	} {
+		if _, stderr := finish(t, rpcping(t, address, args), cli.ExitUsage); !strings.Contains(stderr, phrase) || strings.Contains(stderr, "strconv") {
+			t.Errorf("%s gave %q", args, stderr)
+		}
+	}
+}
+
+func TestThePlotIsWrittenThoughNobodyReadsTheText(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "plot.svg")
+	cmd := rpcping(t, "--simulate -c 10 --plot", path)
+	must.OK(t, must.Value(cmd.StdoutPipe()).Close())
+	must.OK(t, cmd.Run())
+	wantPhrases(t, string(must.Value(os.ReadFile(path))), "<polyline")
+}
+
+func TestBothTransportsToNFSDInOnePlot(t *testing.T) {
+	server, path := rdmatest.NFS(t), filepath.Join(t.TempDir(), "plot.svg")
+	host := server.Device.Addr.String()
+	succeeds(t, rpcping(t, "--rdma --tcp -c 10 --plot", path, host), "rdma "+host+":20049", "tcp "+host+":2049")
+	wantPhrases(t, string(must.Value(os.ReadFile(path))), "— rdma", "— tcp")
+	fails(t, rpcping(t, "--tcp -p 20049", host), cli.ExitFailure, "refused")
+}

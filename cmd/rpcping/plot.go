@@ -10,40 +10,62 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/verbena-rdma/verbena/internal/cli"
 	"github.com/verbena-rdma/verbena/internal/load"
 	"github.com/verbena-rdma/verbena/internal/plot"
 )
 
 // withPlot runs measure, and draws its results if --plot asks. A file that
 // cannot be written fails before the run, and an old one survives a run with no results.
-func (p *pinger) withPlot(measure func() error) error {
-	if p.plot == "" {
+func withPlot(path string, pingers []*pinger, measure func() error) error {
+	if path == "" {
 		return measure()
 	}
-	_, missing := os.Lstat(p.plot)
-	file, err := os.OpenFile(p.plot, os.O_WRONLY|os.O_CREATE, 0o666)
+	cli.IgnoreBrokenPipes() // the plot is wanted even if the text is not
+	_, missing := os.Lstat(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {
 		return fmt.Errorf("%w; give --plot a file that can be written", err)
 	}
 	failure := cmp.Or(file.Close(), measure())
-	switch {
-	case p.total.Calls > 0:
-		err = os.WriteFile(p.plot, p.figure().SVG(), 0o666)
+	switch drawn := slices.DeleteFunc(slices.Clone(pingers), func(p *pinger) bool { return p.total.Calls == 0 }); {
+	case len(drawn) > 0:
+		err = os.WriteFile(path, draw(drawn).SVG(), 0o666)
 	case missing != nil:
-		err = os.Remove(p.plot)
+		err = os.Remove(path)
 	}
 	return errors.Join(failure, err)
 }
 
-func (p *pinger) figure() *plot.Figure {
-	figure := &plot.Figure{Title: p.describeCall(), Notes: []string{p.describeLoad(), p.describeRoute()}}
-	if p.route.simulated {
-		figure.Notes = append(figure.Notes, "simulated adapter: software cost only")
+// draw lays the lines of each transport over the axes of the first.
+func draw(pingers []*pinger) *plot.Figure {
+	first := pingers[0]
+	figure := &plot.Figure{Title: first.describeCall(), Notes: []string{first.describeLoad()}}
+	calls := first.total.Calls
+	for _, p := range pingers {
+		calls = min(calls, p.total.Calls)
 	}
-	if p.several() {
-		figure.Charts = sweepCharts(p.runs)
-	} else {
-		figure.Charts = []plot.Chart{distributionChart(p.total)}
+	for _, p := range pingers {
+		figure.Notes = append(figure.Notes, p.describeRoute())
+		charts := []plot.Chart{distributionChart(p.total, calls)}
+		if p.several() {
+			charts = sweepCharts(p.runs)
+		}
+		for i, chart := range charts {
+			if p == first {
+				figure.Charts = append(figure.Charts, chart)
+				figure.Charts[i].Series = nil
+			}
+			for _, series := range chart.Series {
+				if len(pingers) > 1 {
+					series.Name = strings.TrimSpace(p.target.transport + " " + series.Name)
+				}
+				figure.Charts[i].Series = append(figure.Charts[i].Series, series)
+			}
+		}
+	}
+	if first.route.simulated {
+		figure.Notes = append(figure.Notes, "simulated adapter: software cost only")
 	}
 	return figure
 }
@@ -55,13 +77,13 @@ func spanLabel(microseconds float64) string {
 	return strings.NewReplacer(".00 ", " ", ".0 ", " ").Replace(micros(microseconds))
 }
 
-// distributionChart gives each further nine of the percentile the same width.
-func distributionChart(r *load.Result) plot.Chart {
+// distributionChart gives each further nine of the percentile the same width, as far as so many calls tell.
+func distributionChart(r *load.Result, calls int64) plot.Chart {
 	const pointsPerNine = 40
-	nines := max(1, int(math.Ceil(math.Log10(float64(r.Calls)))))
+	nines := max(1, int(math.Ceil(math.Log10(float64(calls)))))
 	percentile := func(nines float64) float64 { return 100 * (1 - math.Pow(10, -nines)) }
 	chart := plot.Chart{
-		XLabel: "percentile of " + counted(r.Calls, "call"), YLabel: "Round trip", YFormat: spanLabel,
+		XLabel: "percentile of " + counted(calls, "call"), YLabel: "Round trip", YFormat: spanLabel,
 		XTicks: []plot.Tick{{At: 0, Label: "min"}, {At: math.Log10(2), Label: "50%"}}, Series: make([]plot.Series, 1),
 	}
 	for n := 1; n <= nines; n++ {

@@ -21,7 +21,7 @@ const (
 	histogramWidth = 44
 )
 
-// printf prints one line. A closed pipe ends the process by its signal.
+// printf prints one line. A closed pipe ends the process by its signal, except with --plot.
 func printf(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format+"\n", args...) }
 
 func (p *pinger) printHeader() {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,7 +28,23 @@ type sizeRange struct {
 func (*sizeFlag) Type() string   { return "size" }
 func (*sizeFlag) String() string { return "" }
 
+// oneNumber is a list that may have been meant as a number with a decimal comma, or with
+// commas between its thousands.
+var oneNumber = regexp.MustCompile(`^\s*(\d{1,3}(,\d{3})+\s*[a-zA-Z]*|\d{1,2},\d{1,2}\s*[kKmM][a-zA-Z]*)\s*$`)
+
 func (f *sizeFlag) Set(text string) error {
+	if oneNumber.MatchString(text) {
+		return errors.New("that may be one size or several: write a size such as 4096 or 1.5M, or repeat --size")
+	}
+	for part := range strings.SplitSeq(text, ",") {
+		if err := f.add(part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *sizeFlag) add(text string) error {
 	first, last, isRange := strings.Cut(text, "..")
 	if !isRange {
 		last = first

@@ -10,6 +10,8 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -48,7 +50,7 @@ func untilSignal() context.Context {
 // Run runs root, prints any error as one line, and returns the exit status.
 func Run(ctx context.Context, root *cobra.Command) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{plainFlagError(err)} })
 	cmd, err := root.ExecuteContextC(ctx)
 	for _, flag := range []string{"help", "version"} {
 		if text := cmd.Annotations[NothingDone]; err == nil && text != "" && cmd.Flags().NArg() > 0 && isSet(cmd, flag) {
@@ -64,6 +66,24 @@ func Run(ctx context.Context, root *cobra.Command) int {
 	}
 	root.PrintErrf("%s: %s\n", root.Name(), Line(err))
 	return ExitFailure
+}
+
+// plainFlagError keeps the name of Go's parser out of the message.
+func plainFlagError(err error) error {
+	bad, ok := errors.AsType[*strconv.NumError](err)
+	if !ok {
+		return err
+	}
+	cure := "write a whole number"
+	switch {
+	case errors.Is(bad, strconv.ErrRange) || bad.Func == "ParseUint" && strings.HasPrefix(bad.Num, "-"):
+		cure = "the number is out of range"
+	case bad.Func == "ParseFloat":
+		cure = "write a number"
+	case bad.Func == "ParseBool":
+		cure = "write true or false"
+	}
+	return errors.New(strings.Replace(err.Error(), bad.Error(), cure, 1))
 }
 
 func isSet(cmd *cobra.Command, flag string) bool {
@@ -95,3 +115,16 @@ func Version() string {
 	}
 	return fmt.Sprintf("%s %s %s/%s", name, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
+
+// Refuse complains of the first of the named flags that was given.
+func Refuse(cmd *cobra.Command, why string, names ...string) error {
+	for _, name := range names {
+		if cmd.Flags().Changed(name) {
+			return Usagef("--%s %s", name, why)
+		}
+	}
+	return nil
+}
+
+// IgnoreBrokenPipes makes a closed standard output an error, and not the end of the process.
+func IgnoreBrokenPipes() { signal.Ignore(syscall.SIGPIPE) }

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,3 +69,29 @@ func (c *choice[T]) Set(text string) error {
 	*c.target = c.values[i]
 	return nil
 }
+
+// Count is a flag's number of things. k is a thousand, and M a million.
+type Count int64
+
+// Set implements pflag.Value.
+func (c *Count) Set(text string) error {
+	digits, factor := strings.ToLower(strings.TrimSpace(text)), 1.0
+	if rest, ok := strings.CutSuffix(digits, "k"); ok {
+		digits, factor = rest, 1e3
+	} else if rest, ok := strings.CutSuffix(digits, "m"); ok {
+		digits, factor = rest, 1e6
+	}
+	number, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
+	whole := math.Round(number * factor)
+	if err != nil || !(math.Abs(whole) < 1e18) || math.Abs(whole-number*factor) > 1e-6 {
+		return errors.New("write a whole number such as 500, 10k or 1.5M")
+	}
+	*c = Count(whole)
+	return nil
+}
+
+// Type implements pflag.Value.
+func (*Count) Type() string { return "count" }
+
+// String implements pflag.Value.
+func (c Count) String() string { return strconv.FormatInt(int64(c), 10) }

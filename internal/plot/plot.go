@@ -51,11 +51,11 @@ const (
 	left, right = 84, width - 40
 	above       = 34 // a chart's frame, for the Y label and the legend
 	frameHeight = 270
-	legendStep  = 80
+	legendStep  = 96
 )
 
 // colours stay apart for the colour-blind.
-var colours = [...]string{"#0072b2", "#d55e00", "#009e73"}
+var colours = [...]string{"#0072b2", "#d55e00", "#009e73", "#cc79a7"}
 
 // SVG returns the figure as a document.
 func (f *Figure) SVG() []byte {

@@ -47,6 +47,9 @@ func runNFS(compare func(comparison) error) (err error) {
 			return err
 		}
 	}
+	if err := compareReadAhead(compare); err != nil {
+		return err
+	}
 	nfsURL := "nfs://" + guestHost + "/"
 	const bytes, files = nfsFileSize / 1e6, nfsTreeFiles
 	for _, c := range []comparison{

@@ -20,7 +20,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/testing/must"
 )
 
-var trees = flag.Uint64("trees", 12, "the number of random trees that nfscp and cp each copy in four ways")
+var trees = flag.Uint64("trees", 12, "the number of random trees that nfscp and cp each copy in eight ways")
 
 // The deliberate differences from cp. docs/nfs.md lists them.
 const (
@@ -35,10 +35,10 @@ func TestLikeCp(t *testing.T) {
 	s, totals := newSite(t), map[string]int{}
 	defer unix.Umask(unix.Umask(0))
 	for seed := range *trees {
-		for way := range uint64(4) {
-			c := comparison{site: s, who: []*syscall.Credential{asUser, asRoot}[way%2], upload: way/2 == 0, totals: totals}
-			t.Run(fmt.Sprintf("tree %d, user %d, upload %v", seed, c.who.Uid, c.upload), func(t *testing.T) {
-				c.run(t, generator{rand.New(rand.NewPCG(seed, way))})
+		for way := range uint64(8) {
+			c := comparison{site: s, who: []*syscall.Credential{asUser, asRoot}[way%2], upload: way/2%2 == 0, flag: []string{"-r", "-a"}[way/4], totals: totals}
+			t.Run(fmt.Sprintf("tree %d, user %d, upload %v, %s", seed, c.who.Uid, c.upload, c.flag), func(t *testing.T) {
+				c.run(t, generator{Rand: rand.New(rand.NewPCG(seed, way)), noACLs: c.flag == "-a"}) // cp -a copies those
 			})
 		}
 	}
@@ -52,13 +52,14 @@ type comparison struct {
 	*site
 	who    *syscall.Credential
 	upload bool
+	flag   string
 	totals map[string]int
 
 	source, before, cp, nfscp map[string]state
 }
 
 func (c *comparison) run(t *testing.T, g generator) {
-	source, parent := g.node(fs.ModeDir), &node{kind: fs.ModeDir, mode: 0o777, children: map[string]*node{}}
+	source, parent := g.node(fs.ModeDir), &node{kind: fs.ModeDir, mode: 0o777, modified: made, children: map[string]*node{}}
 	source.mode |= 0o555
 	var dest *node
 	if g.IntN(4) > 0 {
@@ -67,9 +68,9 @@ func (c *comparison) run(t *testing.T, g generator) {
 		parent.children["tree"] = dest
 	}
 	g.fill(source, dest, 0)
-	from, to, args := c.data, c.export, []string{"-r", "tree", c.url + "nfscp"}
+	from, to, args := c.data, c.export, []string{c.flag, "tree", c.url + "nfscp"}
 	if !c.upload {
-		from, to, args = c.export, c.data, []string{"-r", c.url + "tree", "nfscp"}
+		from, to, args = c.export, c.data, []string{c.flag, c.url + "tree", "nfscp"}
 	}
 	for path, n := range map[string]*node{from + "/tree": source, to + "/cp": parent, to + "/nfscp": parent} {
 		n.make(t, path)
@@ -79,7 +80,7 @@ func (c *comparison) run(t *testing.T, g generator) {
 
 	unix.Umask(oneOf(g, 0o022, 0o022, 0o002, 0o077, 0))
 	// The path to the jail is root's alone, so cp gets its directories as descriptors.
-	cp, ours := exec.Command("cp", "-r", "/proc/self/fd/3/tree", "/proc/self/fd/4/cp"), c.site.nfscp(args...)
+	cp, ours := exec.Command("cp", c.flag, "/proc/self/fd/3/tree", "/proc/self/fd/4/cp"), c.site.nfscp(args...)
 	cp.SysProcAttr, ours.SysProcAttr.Credential = &syscall.SysProcAttr{Credential: c.who}, c.who
 	for _, dir := range []string{from, to} {
 		file := must.Value(os.Open(dir))
@@ -133,6 +134,10 @@ func (c *comparison) judge(path string) string {
 	replaced := existed && old.kind.IsRegular() && byUs
 	if ours.rights == theirs.rights && replaced {
 		ours.hasACL = theirs.hasACL // a server may store the same rights in another form
+	}
+	// A temporary file changes its directory's time, unless that is set afterwards.
+	if ours.kind.IsDir() && ours.modified == 0 && theirs.modified == old.modified && (c.flag == "-r" || c.who != asRoot && old.uid != user) {
+		ours.modified = theirs.modified
 	}
 	switch {
 	case byUs != byCp:

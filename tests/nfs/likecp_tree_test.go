@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"syscall"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -43,15 +44,23 @@ type node struct {
 	acl, defaultACL []byte
 	data            string // or the link's target
 	children        map[string]*node
+	modified        time.Time
 }
 
-type generator struct{ *rand.Rand }
+type generator struct {
+	*rand.Rand
+	noACLs bool
+}
+
+// made is later than the time of any node.
+var made = time.Unix(1e9, 0)
 
 func oneOf[T any](g generator, values ...T) T { return values[g.IntN(len(values))] }
 
 // node mostly picks what people have, so that copies get far, and sometimes anything.
 func (g generator) node(kind fs.FileMode) *node {
 	n := &node{kind: kind, uid: oneOf(g, user, user, user, user, user, colleague, 0), gid: oneOf(g, ownGroup, ownGroup, teamGroup, farGroup)}
+	n.modified = made.Add(-time.Duration(1 + g.Int64N(1e18)))
 	switch kind {
 	case fs.ModeSymlink:
 		n.data = oneOf(g, "nowhere", "a", "../b", "/")
@@ -76,6 +85,9 @@ func (g generator) node(kind fs.FileMode) *node {
 
 // acl returns a POSIX ACL as the kernel stores it, with a named user and group.
 func (g generator) acl() []byte {
+	if g.noACLs {
+		return nil
+	}
 	const version, owner, namedUser, group, namedGroup, mask, other = 2, 1, 2, 4, 8, 0x10, 0x20
 	value := binary.LittleEndian.AppendUint32(nil, version)
 	for _, entry := range [][3]uint32{
@@ -127,6 +139,8 @@ func (n *node) make(t testing.TB, path string) {
 	for name, child := range n.children {
 		child.make(t, filepath.Join(path, name))
 	}
+	stamp := unix.NsecToTimespec(n.modified.UnixNano())
+	must.OK(t, unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW))
 	if must.OK(t, os.Lchown(path, n.uid, n.gid)); n.kind == fs.ModeSymlink {
 		return
 	}
@@ -147,10 +161,11 @@ type state struct {
 	hasACL         bool
 	userMayCreate  bool
 	hasDefaultACL  bool
+	modified       int64 // zero if it is the time of the copy
 }
 
 func (s state) String() string {
-	return fmt.Sprintf("%v %04o %d:%d ACL %v, rights %07o, %d bytes %.4q", s.kind, s.mode, s.uid, s.gid, s.hasACL, s.rights, len(s.data), s.data)
+	return fmt.Sprintf("%v %04o %d:%d ACL %v, rights %07o, time %d, %d bytes %.4q", s.kind, s.mode, s.uid, s.gid, s.hasACL, s.rights, s.modified, len(s.data), s.data)
 }
 
 // snapshot describes a tree by the paths below root.
@@ -160,6 +175,9 @@ func snapshot(t testing.TB, root string) map[string]state {
 		must.OK(t, err)
 		name, stat := must.Value(filepath.Rel(root, path)), must.Value(entry.Info()).Sys().(*syscall.Stat_t)
 		s := state{kind: entry.Type(), mode: stat.Mode & 0o7777, uid: stat.Uid, gid: stat.Gid}
+		if stat.Mtim.Nano() < made.UnixNano() {
+			s.modified = stat.Mtim.Nano()
+		}
 		if s.kind == fs.ModeSymlink {
 			s.data = must.Value(os.Readlink(path))
 		} else if files[name] = must.Value(unix.Open(path, unix.O_PATH, 0)); s.kind.IsRegular() {

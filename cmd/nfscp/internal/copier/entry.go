@@ -1,13 +1,15 @@
 package copier
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"syscall"
+	"strconv"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/tempname"
 	"github.com/verbena-rdma/verbena/internal/transport/backoff"
 	"github.com/verbena-rdma/verbena/nfs4"
 	"github.com/verbena-rdma/verbena/oncrpc"
@@ -34,103 +36,50 @@ const (
 	errOverFile    skipError = "is not a directory, and the source is"
 	errIntoItself  skipError = "is the destination, which cannot be copied into itself"
 	errReadOnly    skipError = "is read-only, and was not replaced; add -f to replace it"
+	errNotYours    skipError = "is another user's, and was not replaced; add -f to replace it"
 )
 
 func isRoot() bool { return os.Geteuid() == 0 }
 
-// target is a directory that takes copies.
-type target struct {
-	directory
-	// fresh says that the job made it, so that there is nothing in it to look at.
-	fresh bool
-	// borrowed is the owner's rights that the job has added, and takes away at the end.
-	borrowed fs.FileMode
-	// withheld is the rights of others that it gets only at the end.
-	withheld fs.FileMode
-}
-
-// borrowWrite opens a read-only directory of the user's own for temporary files. cp
-// needs none to change the files in it.
-func (t *target) borrowWrite(info fs.FileInfo) {
-	// A user outside the group would lose the setgid bit, and could not set it again.
-	if info.Mode()&(ownerWrite|fs.ModeSetgid) == 0 && t.Chmod(".", info.Mode()|ownerWrite) == nil {
-		t.borrowed = ownerWrite
-	}
-}
-
-// admitsNew refuses what the directory's own mode would.
-func (t target) admitsNew() error {
-	if t.borrowed != 0 && !t.fresh && !isRoot() {
-		return syscall.EACCES
-	}
-	return nil
-}
-
-// finish commits the directory's names and gives it its final mode, also after an
-// interruption.
-func (t target) finish() error {
-	dir, stop := t.afterwards()
-	defer stop()
-	err := dir.sync()
-	if t.borrowed|t.withheld == 0 {
-		return err
-	}
-	return errors.Join(err, adjustMode(dir, t.withheld, t.borrowed))
-}
-
-// adjustMode leaves the rest of a directory's mode as it is, since that may be inherited.
-func adjustMode(dir directory, add, remove fs.FileMode) error {
-	info, err := dir.Lstat(".")
-	if err != nil {
-		return err
-	}
-	return dir.Chmod(".", info.Mode()&^remove|add)
-}
-
-// existing returns what has a name already, or nil.
-func (t target) existing(name string) (info fs.FileInfo, err error) {
-	if !t.fresh {
-		if info, err = t.Lstat(name); errors.Is(err, fs.ErrNotExist) {
-			info, err = nil, nil
-		}
-	}
-	return info, err
-}
-
-// replaceable is existing for a name that a file or link is about to take.
-func (t target) replaceable(name string) (fs.FileInfo, error) {
-	old, err := t.existing(name)
-	switch {
-	case err != nil || old == nil:
-		return nil, err
-	case old.IsDir():
-		return nil, errOverDir
-	case old.Mode().Type()&^fs.ModeSymlink != 0:
-		return nil, errOverSpecial
-	}
-	return old, nil
-}
-
 // putFile gives a new file the source's permissions. One that is replaced keeps its
-// own access, so that nobody gains or loses any.
-func (r *run) putFile(to target, name string, perm fs.FileMode, source *meter) error {
+// own access, so that nobody gains or loses any, unless the source's is to be preserved.
+func (r *run) putFile(to target, name string, source *meter) error {
+	options := nfs4.PutOptions{Perm: 0o666, SparseSize: source.sparseSize()}
+	if source.info != nil {
+		options.Perm = source.info.Mode().Perm()
+	}
+	if r.Preserve && source.isFile() {
+		options.Attributes = attributesOf(source.info)
+	}
 	old, err := to.replaceable(name)
 	switch {
 	case err != nil:
+	case source.isFile() && r.skips(old, source.info):
+		return nil
 	case old == nil || !old.Mode().IsRegular():
-		err = r.putNew(to, name, perm, source)
+		options.New = true
+		err = r.putNew(to, name, options, source)
 	default:
-		err = r.replace(to, name, old.Mode().Perm(), source)
+		err = r.replace(to, name, old, options, source)
 	}
-	return r.copied(to.label(name), err)
+	return r.copied(to.label(name), source.moved, err)
+}
+
+// skips tells whether an update leaves old, which may be nil, and counts it if so.
+func (r *run) skips(old, source fs.FileInfo) bool {
+	current := r.Update && old != nil && r.isAsNew(old.ModTime(), source.ModTime())
+	if current {
+		r.Observer.Skipped()
+	}
+	return current
 }
 
 // putNew tries a source that changes again. With an old file at stake that would be
 // rash: the source's writer may only have paused.
-func (r *run) putNew(to target, name string, perm fs.FileMode, source *meter) error {
+func (r *run) putNew(to target, name string, options nfs4.PutOptions, source *meter) error {
 	err := to.admitsNew()
 	for attempt := 1; err == nil; attempt++ {
-		if err = to.put(name, perm, source); !errors.Is(err, nfs4.ErrChanged) || attempt == copyAttempts || !source.restart() {
+		if err = to.put(name, options, source); !errors.Is(err, nfs4.ErrChanged) || attempt == copyAttempts || !source.restart() {
 			break
 		}
 		err = backoff.Sleep(r.ctx, changePause)
@@ -139,19 +88,24 @@ func (r *run) putNew(to target, name string, perm fs.FileMode, source *meter) er
 }
 
 // copied reports the end of a file or link.
-func (r *run) copied(dest label, err error) error {
+func (r *run) copied(dest label, size int64, err error) error {
 	if err == nil {
-		r.Observer.Copied(string(dest))
+		r.Observer.Copied(string(dest), size)
 	}
 	return dest.blame(err)
 }
 
-func (r *run) replace(to target, name string, perm fs.FileMode, source *meter) error {
-	if perm&ownerWrite == 0 && !isRoot() && !r.Force {
-		return errReadOnly
-	}
-	err := to.replace(name, perm, source)
+func (r *run) replace(to target, name string, old fs.FileInfo, options nfs4.PutOptions, source *meter) error {
+	options.Perm = old.Mode().Perm()
+	owner, err := strconv.Atoi(inodeOf(old).Owner)
 	switch {
+	case isRoot() || r.Force:
+	case options.Perm&ownerWrite == 0:
+		return errReadOnly
+	case options.Attributes != nil && err == nil && owner != os.Geteuid():
+		return errNotYours
+	}
+	switch err = to.put(name, options, source); {
 	case !errors.Is(err, nfs4.ErrAccessNotKept):
 		return err
 	case !r.Force:
@@ -159,25 +113,35 @@ func (r *run) replace(to target, name string, perm fs.FileMode, source *meter) e
 	case !source.restart():
 		return err
 	}
-	return to.put(name, perm&ownerAll, source)
+	options.Perm, options.New = options.Perm&ownerAll, true
+	return to.put(name, options, source)
 }
 
-func (t target) putLink(name, link string) error {
-	if err := t.admitsNew(); err != nil {
-		return err
+func (r *run) putLink(to target, name, link string, source fs.FileInfo) error {
+	old, err := to.replaceable(name)
+	if err == nil && r.skips(old, source) {
+		return nil
 	}
-	old, err := t.replaceable(name)
-	if err == nil && old == nil {
+	if err = cmp.Or(to.admitsNew(), err); err == nil {
+		err = to.makeLink(name, link, old != nil)
+	}
+	if err == nil && r.Preserve {
+		err = to.CopyAttributes(name, *attributesOf(source))
+	}
+	return r.copied(to.label(name), 0, err)
+}
+
+func (t target) makeLink(name, link string, replaces bool) (err error) {
+	if !replaces {
 		if err = again(func() error { return t.Symlink(link, name) }); !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		t.fresh = false // another copy has come first
-		_, err = t.replaceable(name)
+		if _, err = t.replaceable(name); err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return err
-	}
-	temporary := temporaryName()
+	temporary := tempname.New()
 	if err = again(func() error { return t.Symlink(link, temporary) }); err == nil {
 		err = t.Rename(temporary, name)
 	}
@@ -187,39 +151,6 @@ func (t target) putLink(name, link string) error {
 		_ = dir.Remove(temporary)
 	}
 	return err
-}
-
-// makeDirectory enters name, after making it if need be. It never follows a link.
-// The result needs finish and close.
-func (r *run) makeDirectory(parent target, name string, mode fs.FileMode) (to target, err error) {
-	old, err := parent.existing(name)
-	if err == nil && old == nil {
-		// As with cp, nobody else may write in it until it is complete.
-		perm := mode&(fs.ModePerm|fs.ModeSticky)&^othersWrite | ownerSearch
-		if err = parent.admitsNew(); err == nil {
-			err = again(func() error { return parent.mkdir(name, perm) })
-		}
-		if errors.Is(err, fs.ErrExist) { // another copy has come first
-			old, err = parent.Lstat(name)
-		}
-	}
-	if err == nil && old != nil && !old.IsDir() {
-		err = errOverFile
-	}
-	if err == nil {
-		to.directory, err = parent.enter(name)
-	}
-	switch {
-	case err != nil:
-	case old == nil:
-		to.fresh, to.borrowed, to.withheld = true, ownerAll&^(mode&^r.Umask), mode&othersWrite&^r.Umask
-		if to.borrowed != 0 {
-			_ = adjustMode(to, ownerAll, 0) // the entries report it if that was needed
-		}
-	default:
-		to.borrowWrite(old)
-	}
-	return to, err
 }
 
 // again repeats the making of a name whose reply a restart of the server took. If

@@ -6,6 +6,9 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/filemode"
+	"github.com/verbena-rdma/verbena/internal/tempname"
 )
 
 // folder is an open directory that takes single names and follows no link. Unlike
@@ -27,20 +30,11 @@ func (f folder) child(name string) (folder, error) {
 func (f folder) Close() error { return unix.Close(f.fd) }
 
 func (f folder) OpenFile(name string, flag int, perm fs.FileMode) (*os.File, error) {
-	fd, err := unix.Openat(f.fd, name, flag|unix.O_NOFOLLOW|unix.O_CLOEXEC, unixMode(perm))
+	fd, err := unix.Openat(f.fd, name, flag|unix.O_NOFOLLOW|unix.O_CLOEXEC, filemode.Bits(perm))
 	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), name), nil
-}
-
-func (f folder) Lstat(name string) (fs.FileInfo, error) {
-	file, err := f.OpenFile(name, unix.O_PATH, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return file.Stat()
 }
 
 func (f folder) Readlink(name string) (string, error) {
@@ -50,11 +44,11 @@ func (f folder) Readlink(name string) (string, error) {
 }
 
 func (f folder) Mkdir(name string, perm fs.FileMode) error {
-	return unix.Mkdirat(f.fd, name, unixMode(perm))
+	return unix.Mkdirat(f.fd, name, filemode.Bits(perm))
 }
 
 func (f folder) Chmod(name string, mode fs.FileMode) error {
-	return unix.Fchmodat(f.fd, name, unixMode(mode), 0)
+	return unix.Fchmodat(f.fd, name, filemode.Bits(mode), 0)
 }
 
 func (f folder) Symlink(target, name string) error { return unix.Symlinkat(target, f.fd, name) }
@@ -79,7 +73,7 @@ func (f folder) sync() error {
 }
 
 func (f folder) syncFileSystem() error {
-	name := temporaryName()
+	name := tempname.New()
 	file, err := f.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil // then the copy has made no name here either
@@ -89,14 +83,4 @@ func (f folder) syncFileSystem() error {
 	}
 	defer file.Close()
 	return errors.Join(f.Remove(name), unix.Syncfs(int(file.Fd())))
-}
-
-func unixMode(mode fs.FileMode) uint32 {
-	bits := uint32(mode.Perm())
-	for special, bit := range map[fs.FileMode]uint32{fs.ModeSetuid: unix.S_ISUID, fs.ModeSetgid: unix.S_ISGID, fs.ModeSticky: unix.S_ISVTX} {
-		if mode&special != 0 {
-			bits |= bit
-		}
-	}
-	return bits
 }

@@ -3,9 +3,11 @@
 package copier
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
 	"github.com/verbena-rdma/verbena/nfs4"
 )
@@ -32,3 +34,21 @@ func grant(_, _ *os.File) error {
 }
 
 func sameChangeTime(_, _ fs.FileInfo) bool { return true }
+
+func (machine) Stat(path string) (fs.FileInfo, error)  { return os.Stat(path) }
+func (machine) Lstat(path string) (fs.FileInfo, error) { return os.Lstat(path) }
+func statOpen(file *os.File) (fs.FileInfo, error)      { return file.Stat() }
+
+// Outside Linux owners are not kept, so neither are the bits that lend their rights, nor a link's times.
+func (f folder) CopyAttributes(name string, a nfs4.Attributes) error {
+	if name != "." {
+		return nil
+	}
+	return errors.Join(f.Chtimes(name, a.Accessed, a.Modified), f.Chmod(name, a.Mode.Perm()))
+}
+
+func copyAttributes(file *os.File, a nfs4.Attributes) error {
+	return errors.Join(os.Chtimes(file.Name(), a.Accessed, a.Modified), file.Chmod(a.Mode.Perm()))
+}
+
+func touch(file *os.File) { _ = os.Chtimes(file.Name(), time.Now(), time.Time{}) }

@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/verbena-rdma/verbena/internal/transport/hostport"
@@ -29,19 +30,35 @@ type Location struct {
 	path    string
 }
 
-// ParseLocations reads both sides, each nfs://HOST[:PORT]/PATH, a local path or "-".
-func ParseLocations(sourceText, destText string) (source, dest Location, err error) {
-	if source, err = parseLocation(sourceText); err != nil {
-		return source, dest, err
+// ParseSources reads arguments that are each nfs://HOST[:PORT]/PATH, a local path or "-".
+func ParseSources(texts []string) (sources []Location, err error) {
+	for _, text := range texts {
+		source, err := parseLocation(text)
+		if err != nil {
+			return nil, err
+		}
+		if source.isStream() && len(texts) > 1 {
+			return nil, errors.New("standard input has no name, so it cannot be one of several sources")
+		}
+		sources = append(sources, source)
 	}
-	if dest, err = parseLocation(destText); err != nil || source.address != "" || dest.address != "" {
-		return source, dest, err
+	return sources, nil
+}
+
+// ParseDest reads the argument that follows the sources.
+func ParseDest(text string, sources []Location) (Location, error) {
+	dest, err := parseLocation(text)
+	switch {
+	case err != nil:
+	case dest.isStream() && len(sources) > 1:
+		err = errors.New("standard output takes only one source")
+	case dest.address == "" && !slices.ContainsFunc(sources, func(l Location) bool { return l.address != "" }):
+		// With no server on either side, a copy that was meant for one would stay here.
+		if parts := scpForm.FindStringSubmatch(text); parts != nil {
+			err = ambiguous(text, "nfs://"+parts[1]+"/"+parts[2])
+		}
 	}
-	// With no server on either side, a copy that was meant for one would stay here.
-	if parts := scpForm.FindStringSubmatch(destText); parts != nil {
-		err = ambiguous(destText, "nfs://"+parts[1]+"/"+parts[2])
-	}
-	return source, dest, err
+	return dest, err
 }
 
 func ambiguous(text, url string) error {

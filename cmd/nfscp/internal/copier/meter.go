@@ -2,9 +2,10 @@ package copier
 
 import (
 	"context"
-	"errors"
 	"io"
-	"time"
+	"io/fs"
+
+	"github.com/verbena-rdma/verbena/internal/sparse"
 )
 
 // meter carries one file's bytes. It reports progress, stops when the context
@@ -12,8 +13,33 @@ import (
 type meter struct {
 	ctx      context.Context
 	source   content
+	info     fs.FileInfo // nil for standard input
 	observer Observer
 	moved    int64
+}
+
+func (r *run) newMeter(source content, info fs.FileInfo) *meter {
+	return &meter{ctx: r.ctx, source: source, info: info, observer: r.Observer}
+}
+
+func (m *meter) isFile() bool { return m.info != nil && m.info.Mode().IsRegular() }
+
+// size is 0 for a stream.
+func (m *meter) size() int64 {
+	if m.isFile() {
+		return m.info.Size()
+	}
+	return 0
+}
+
+// sparseSize is the size of a source that takes less room than that, and else 0.
+func (m *meter) sparseSize() int64 {
+	if m.isFile() {
+		if used := inodeOf(m.info).Used; used >= 0 && used < m.size() {
+			return m.size()
+		}
+	}
+	return 0
 }
 
 func (m *meter) advance(n int64) {
@@ -54,15 +80,37 @@ func (m *meter) writeTo(w io.Writer, dest label) error {
 	return m.source.label.blame(err)
 }
 
+// writeSparsely is writeTo that passes over the holes of a local source.
+func (m *meter) writeSparsely(w *sparse.Writer, dest label) error {
+	if m.source.writeTo != nil {
+		return m.writeTo(w, dest)
+	}
+	return m.read(func(r io.Reader) error {
+		_, err := w.ReadFrom(r)
+		return dest.blame(err)
+	})
+}
+
 type meteredReader struct {
 	*meter
 	r io.Reader
 }
 
 func (m *meteredReader) Read(p []byte) (int, error) {
+	if err := m.ctx.Err(); err != nil {
+		return 0, err
+	}
 	n, err := m.r.Read(p)
 	if m.advance(int64(n)); err == io.EOF { // it must stay bare
 		return n, io.EOF
+	}
+	return n, m.source.label.blame(err)
+}
+
+func (m *meteredReader) SkipHole() (n int64, err error) {
+	if skipper, ok := m.r.(sparse.Skipper); ok {
+		n, err = skipper.SkipHole()
+		m.advance(n)
 	}
 	return n, m.source.label.blame(err)
 }
@@ -80,51 +128,4 @@ func (m *meteredWriter) Write(p []byte) (int, error) {
 	n, err := m.w.Write(p)
 	m.advance(int64(n))
 	return n, m.dest.blame(err)
-}
-
-// signalLag is how long the end of a stream waits for a signal. Ctrl-C also ends
-// the program that feeds a pipe, and what that had written is not the whole file.
-const signalLag = 50 * time.Millisecond
-
-// stream is a pipe, terminal or device, whose reads and writes can block for ever.
-// When the context ends it leaves them behind, so the process must end soon.
-type stream struct {
-	ctx context.Context
-	r   io.Reader
-	w   io.Writer
-}
-
-func (s stream) Write(p []byte) (int, error) {
-	return abandonable(s.ctx, func() (int, error) { return s.w.Write(p) })
-}
-
-func (s stream) Read(p []byte) (int, error) {
-	n, err := abandonable(s.ctx, func() (int, error) { return s.r.Read(p) })
-	if errors.Is(err, io.EOF) {
-		select {
-		case <-s.ctx.Done():
-			return n, s.ctx.Err()
-		case <-time.After(signalLag):
-		}
-	}
-	return n, err
-}
-
-// abandonable returns the result of f, or the error of ctx if that ends first.
-func abandonable[T any](ctx context.Context, f func() (T, error)) (T, error) {
-	var (
-		value, none T
-		err         error
-		done        = make(chan struct{})
-	)
-	go func() {
-		defer close(done)
-		value, err = f()
-	}()
-	select {
-	case <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
 }

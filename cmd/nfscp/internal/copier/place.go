@@ -1,7 +1,6 @@
 package copier
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,7 +13,10 @@ import (
 // volume is this machine or a server. It takes the paths that the user typed, and
 // follows their symbolic links.
 type volume interface {
-	stat(path string) (fs.FileInfo, error)
+	Stat(path string) (fs.FileInfo, error)
+	Lstat(path string) (fs.FileInfo, error)
+	ReadLink(path string) (string, error)
+	mkdirAll(path string) error
 	file(path string) content
 	directory(path string) (directory, error)
 	// split returns the directory and name of what path leads to, which need not exist.
@@ -38,18 +40,18 @@ type directory interface {
 	Lstat(name string) (fs.FileInfo, error)
 	ReadLink(name string) (string, error)
 	Chmod(name string, mode fs.FileMode) error
+	// CopyAttributes is for "." and for symbolic links.
+	CopyAttributes(name string, a nfs4.Attributes) error
 	Symlink(target, name string) error
 	Rename(from, to string) error
 	Remove(name string) error
 
-	entries() ([]fs.DirEntry, error)
+	open() (dirReader, error)
 	enter(name string) (directory, error)
 	file(name string) content
-	// mkdir and put apply the umask. A file appears whole and committed, or not at all.
+	// mkdir applies the umask, and so does put to the Perm of a New file. A file appears whole and committed, or not at all.
 	mkdir(name string, perm fs.FileMode) error
-	put(name string, perm fs.FileMode, source *meter) error
-	// replace is put that keeps the access of the old file, whose permissions are perm.
-	replace(name string, perm fs.FileMode, source *meter) error
+	put(name string, options nfs4.PutOptions, source *meter) error
 	// afterwards returns the directory for tidying up, which an interruption allows.
 	afterwards() (dir directory, stop func())
 	// sync commits the directory's names.
@@ -77,6 +79,14 @@ type fileError struct {
 func (e *fileError) Error() string { return string(e.label) + ": " + e.err.Error() }
 func (e *fileError) Unwrap() error { return e.err }
 
+// FileOf returns the name of the file that an error concerns.
+func FileOf(err error) (name string, known bool) {
+	if e, ok := errors.AsType[*fileError](err); ok {
+		return string(e.label), true
+	}
+	return "", false
+}
+
 // blame puts the label on err, in place of a partial or temporary name, unless the
 // other side of the copy has taken the blame.
 func (l label) blame(err error) error {
@@ -98,13 +108,27 @@ func bare(err error) error {
 	return err
 }
 
-func temporaryName() string { return ".verbena-" + rand.Text() }
+// localInode is the Sys of a local file, where that tells as much as a server does.
+type localInode nfs4.Inode
+
+func inodeOf(info fs.FileInfo) nfs4.Inode {
+	switch inode := info.Sys().(type) {
+	case nfs4.Inode:
+		return inode
+	case localInode:
+		return nfs4.Inode(inode)
+	}
+	return nfs4.Inode{Used: -1}
+}
+
+func attributesOf(info fs.FileInfo) *nfs4.Attributes {
+	inode := inodeOf(info)
+	return &nfs4.Attributes{Mode: info.Mode() &^ fs.ModeType, Owner: inode.Owner, Group: inode.Group, Accessed: inode.Accessed, Modified: info.ModTime()}
+}
 
 func sameFile(a, b fs.FileInfo) bool {
-	first, remote := a.Sys().(nfs4.Inode)
-	second, alsoRemote := b.Sys().(nfs4.Inode)
-	if remote && alsoRemote {
-		return first.Number != 0 && first.Number == second.Number && first.FileSystem == second.FileSystem
-	}
-	return os.SameFile(a, b)
+	_, aIsRemote := a.Sys().(nfs4.Inode)
+	_, bIsRemote := b.Sys().(nfs4.Inode)
+	first, second := inodeOf(a), inodeOf(b)
+	return aIsRemote == bIsRemote && first.Number != 0 && first.Number == second.Number && first.FileSystem == second.FileSystem || os.SameFile(a, b)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path"
 	"regexp"
 	"strings"
@@ -47,7 +48,9 @@ func (r remote) masked(perm fs.FileMode) fs.FileMode {
 
 func (r remote) label(name string) label { return r.name.child(name) }
 
-func (r remote) stat(name string) (fs.FileInfo, error) { return r.Stat(name) }
+func (r remote) mkdirAll(name string) error {
+	return r.MkdirAll(name, fs.ModePerm&^r.umask|ownerWrite|ownerSearch)
+}
 
 func (r remote) whyMissing(name string) string {
 	if escapeForm.MatchString(name) {
@@ -82,7 +85,7 @@ func (r remote) enter(name string) (directory, error) {
 	return newRemote(r.ctx, dir, r.umask, r.label(name)), nil
 }
 
-func (r remote) entries() ([]fs.DirEntry, error) { return r.ReadDir(".") }
+func (r remote) open() (dirReader, error) { return r.OpenFile(".", os.O_RDONLY, 0) }
 
 func (r remote) file(name string) content {
 	return content{label: r.label(name), writeTo: func(w io.Writer) error { return r.Get(name, w) }}
@@ -90,12 +93,11 @@ func (r remote) file(name string) content {
 
 func (r remote) mkdir(name string, perm fs.FileMode) error { return r.Mkdir(name, r.masked(perm)) }
 
-func (r remote) put(name string, perm fs.FileMode, source *meter) error {
-	return source.read(func(reader io.Reader) error { return r.PutNew(name, reader, r.masked(perm)) })
-}
-
-func (r remote) replace(name string, perm fs.FileMode, source *meter) error {
-	return source.read(func(reader io.Reader) error { return r.Put(name, reader, perm) })
+func (r remote) put(name string, options nfs4.PutOptions, source *meter) error {
+	if options.New && options.Attributes == nil {
+		options.Perm = r.masked(options.Perm)
+	}
+	return source.read(func(reader io.Reader) error { return r.PutWith(name, reader, options) })
 }
 
 func (r remote) afterwards() (directory, func()) {

@@ -2,16 +2,11 @@ package copier
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
+	"math"
 	"sync"
-	"sync/atomic"
-	"syscall"
-
-	"github.com/verbena-rdma/verbena/nfs4"
 )
 
 const (
@@ -26,37 +21,24 @@ const (
 	sharedDepth = 12
 )
 
-// walk is the copying of a tree.
+var errTooDeep = fmt.Errorf("lies more than %d directories deep, which is the limit", maxDepth)
+
+// walk is the copying of one tree.
 type walk struct {
 	*run
-	files, directories chan struct{} // count those in progress
-	deep               sync.Mutex    // held by the walk below sharedDepth
-	top                fs.FileInfo   // of the destination
-	problems           atomic.Int64
+	source *source
+	deep   sync.Mutex  // held by the walk below sharedDepth
+	top    fs.FileInfo // of the destination; nil if a dry run only pretends to have made it
 }
 
-func (r *run) copyTree(info fs.FileInfo) error {
-	from, err := r.from.directory(r.Source.path)
+func (r *run) copyTree(s *source, parent target, name string) error {
+	from, err := s.volume.directory(s.path)
 	if err != nil {
-		return r.from.label(r.Source.path).blame(err)
+		return s.label.blame(err)
 	}
 	defer from.close()
-	existing, err := r.findDest()
-	if err != nil {
-		return err
-	}
-	w := &walk{run: r, files: make(chan struct{}, filesAtOnce), directories: make(chan struct{}, directoriesAtOnce)}
-	err = r.inDest(existing, func(dir *target, name string) error {
-		r.Observer.Begin(-1)
-		return w.copyDirectory(from, *dir, name, info, 0)
-	})
-	switch {
-	case r.ctx.Err() != nil:
-		return context.Cause(r.ctx)
-	case err == nil && w.problems.Load() > 0:
-		return fmt.Errorf("%d of the entries of %s could not be copied", w.problems.Load(), r.Source.text)
-	}
-	return err
+	w := &walk{run: r, source: s}
+	return cmp.Or(w.copyDirectory(from, parent, name, s.info, 0), r.ctx.Err())
 }
 
 // copyDirectory copies from, which info describes, to name in parent.
@@ -65,55 +47,72 @@ func (w *walk) copyDirectory(from directory, parent target, name string, info fs
 		w.deep.Lock()
 		defer w.deep.Unlock()
 	}
-	entries, listErr := from.entries()
-	if listErr != nil && !errors.Is(listErr, fs.ErrPermission) {
-		return from.label(".").blame(listErr)
+	entries := list(from)
+	defer entries.close()
+	if entries.err != nil && !errors.Is(entries.err, fs.ErrPermission) {
+		return from.label(".").blame(entries.err)
 	}
-	to, err := w.makeDirectory(parent, name, info.Mode())
+	to, err := w.makeDirectory(parent, name, info)
 	if err != nil {
 		return parent.label(name).blame(err)
 	}
 	defer to.close()
-	err = w.copyEntries(from, to, entries, info, depth)
-	return cmp.Or(from.label(".").blame(listErr), err, to.label(".").blame(to.finish()))
+	if depth == 0 {
+		err = w.findTop(from, to, info)
+	}
+	if err == nil {
+		w.copyEntries(from, to, entries, depth)
+	}
+	return cmp.Or(from.label(".").blame(entries.err), err, to.label(".").blame(to.finish()))
 }
 
-func (w *walk) copyEntries(from directory, to target, entries []fs.DirEntry, info fs.FileInfo, depth int) (err error) {
-	if depth == 0 {
-		if w.top, err = to.Lstat("."); err != nil {
-			return to.label(".").blame(err)
-		}
-		if w.isDest(info) {
-			return from.label(".").blame(errIntoItself)
-		}
+func (w *walk) findTop(from directory, to target, info fs.FileInfo) (err error) {
+	if w.DryRun && to.fresh {
+		return nil
 	}
+	if w.top, err = to.Lstat("."); err != nil {
+		return to.label(".").blame(err)
+	}
+	if w.isDest(info) {
+		return from.label(".").blame(errIntoItself)
+	}
+	return nil
+}
+
+func (w *walk) copyEntries(from directory, to target, entries *listing, depth int) {
+	w.survey(&to, math.MaxInt)
+	defer w.indexed.Add(-int64(len(to.times)))
 	var running sync.WaitGroup
-	for _, entry := range entries {
+	for entry := range entries.all {
+		if w.ctx.Err() != nil {
+			break
+		}
+		if w.isCurrent(to, entry) {
+			w.Observer.Skipped()
+			continue
+		}
 		work := func() { w.note(w.copyEntry(from, to, entry, depth)) }
-		switch {
-		case w.ctx.Err() != nil:
-		case entry.IsDir() && depth >= sharedDepth:
+		if entry.IsDir() && depth >= sharedDepth {
 			work()
-		default:
+		} else {
 			w.start(&running, entry.IsDir(), work)
 		}
 	}
 	running.Wait()
-	return nil
 }
 
 // isDest compares numbers that mean something only within one server. Clones of a
 // server share them, so the time must agree as well.
 func (w *walk) isDest(info fs.FileInfo) bool {
-	return sameFile(info, w.top) && (w.Source.address == w.Dest.address || !info.ModTime().Before(w.top.ModTime()))
+	return w.top != nil && sameFile(info, w.top) && (w.source.address == w.Dest.address || !info.ModTime().Before(w.top.ModTime()))
 }
 
 // start runs a copy in the background. A directory waits for its children, so it
 // never waits for a place: with none free it is copied at once.
-func (w *walk) start(running *sync.WaitGroup, isDir bool, work func()) {
-	places := w.files
+func (r *run) start(running *sync.WaitGroup, isDir bool, work func()) {
+	places := r.files
 	if isDir {
-		places = w.directories
+		places = r.directories
 		select {
 		case places <- struct{}{}:
 		default:
@@ -137,19 +136,19 @@ func (w *walk) copyEntry(from directory, to target, entry fs.DirEntry, depth int
 	case err != nil:
 		return source.blame(err)
 	case info.Mode().IsRegular():
-		return w.putFile(to, name, info.Mode().Perm(), &meter{ctx: w.ctx, source: from.file(name), observer: w.Observer})
+		return w.putFile(to, name, w.newMeter(from.file(name), info))
 	case info.Mode().Type() == fs.ModeSymlink:
 		link, err := from.ReadLink(name)
 		if err != nil {
 			return source.blame(err)
 		}
-		return w.copied(to.label(name), to.putLink(name, link))
+		return w.putLink(to, name, link, info)
 	case !info.IsDir():
 		return source.blame(errSpecial)
 	case w.isDest(info):
 		return source.blame(errIntoItself)
 	case depth >= maxDepth:
-		return source.blame(fmt.Errorf("lies more than %d directories deep, which is the limit", maxDepth))
+		return source.blame(errTooDeep)
 	}
 	dir, err := from.enter(name)
 	if err != nil {
@@ -157,25 +156,4 @@ func (w *walk) copyEntry(from directory, to target, entry fs.DirEntry, depth int
 	}
 	defer dir.close()
 	return w.copyDirectory(dir, to, name, info, depth+1)
-}
-
-// entryErrors concern one entry. EREMOTE is a referral to another server.
-var entryErrors = []error{
-	fs.ErrPermission, fs.ErrNotExist, fs.ErrExist, nfs4.ErrChanged, syscall.ESTALE, syscall.ENAMETOOLONG, syscall.EINVAL,
-	syscall.EREMOTE, syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP, syscall.EBUSY, syscall.EFBIG,
-}
-
-// note goes on after a failure that concerns one entry, as cp does. Any other, such
-// as a full disk, ends the copy.
-func (w *walk) note(err error) {
-	switch {
-	case err == nil:
-	case w.ctx.Err() != nil:
-		w.reportLeftover(err)
-	case errors.As(err, new(skipError)), slices.ContainsFunc(entryErrors, func(target error) bool { return errors.Is(err, target) }):
-		w.problems.Add(1)
-		w.Observer.Problem(err)
-	default:
-		w.abort(err)
-	}
 }

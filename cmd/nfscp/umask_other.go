@@ -5,5 +5,3 @@ package main
 import "io/fs"
 
 func umask() fs.FileMode { return 0o022 }
-
-func ignoreBrokenPipes() {}

@@ -76,8 +76,8 @@ func (a *Attributes) settable() settable {
 }
 
 // CopyAttributes gives attributes to a file, a directory or a symbolic link itself, as cp -p
-// does. An owner or a group that the server refuses is no error, but then the setuid, setgid
-// and sticky bits are left out.
+// does. An owner or a group that the server refuses is no error, but then the setuid and
+// setgid bits are left out.
 func (f *FS) CopyAttributes(name string, a Attributes) error {
 	h, info, err := f.find(name, noFollow, lookupMask)
 	if err == nil {
@@ -94,7 +94,7 @@ func (f *FS) CopyAttributes(name string, a Attributes) error {
 func (f *FS) copyAttributes(h handle, a settable) error {
 	err := f.setAttr(h, a.only(ownerMask))
 	if ownerRefused(err) {
-		a.mode, err = a.mode.Perm(), nil
+		a.mode, err = a.mode&^(fs.ModeSetuid|fs.ModeSetgid), nil
 		if a.mask&ownerMask == ownerMask {
 			err = f.setAttr(h, a.only(attrGroup))
 		}

@@ -28,6 +28,9 @@ const (
 	otherGroup    = "a group with no rights of its own is not kept"
 	noSpecialBits = "a replaced file loses its setuid, setgid and sticky bits"
 	linkReplaced  = "a link in the destination is replaced"
+	sourcesBits   = "with -a the setuid, setgid and sticky bits are the source's, but for the first two with another owner"
+	newGroup      = "with -a a link keeps its group without its owner, and a file whose group cannot be kept gets that of a new one"
+	notEntered    = "a directory that its owner may not search is left as it is"
 	same          = "the same"
 )
 
@@ -148,9 +151,22 @@ func (c *comparison) judge(path string) string {
 		return notReplaced
 	case existed && old.kind == fs.ModeSymlink && theirs == old && ours.kind.IsRegular() && ours.data == c.sourceOf(path).data:
 		return linkReplaced
+	case c.flag == "-a" && c.who != asRoot && old.kind.IsDir() && old.mode&unix.S_IXUSR == 0 && ours == old:
+		return notEntered
 	}
 	verdict := ""
-	if replaced && ours.mode != theirs.mode && ours.mode == theirs.mode&0o777 {
+	if source := c.sourceOf(path); c.flag == "-a" && c.who != asRoot && ours.gid != theirs.gid &&
+		(replaced && source.gid == farGroup || ours.kind == fs.ModeSymlink && ours.gid == source.gid) {
+		verdict, ours.gid, ours.rights = newGroup, theirs.gid, theirs.rights
+	}
+	if source := c.sourceOf(path); c.flag == "-a" && ours.mode != theirs.mode && ours.mode&0o777 == theirs.mode&0o777 {
+		if ours.uid != source.uid || ours.gid != source.gid {
+			source.mode &^= unix.S_ISUID | unix.S_ISGID
+		}
+		if ours.mode == source.mode {
+			verdict, ours.mode = sourcesBits, theirs.mode
+		}
+	} else if replaced && ours.mode != theirs.mode && ours.mode == theirs.mode&0o777 {
 		verdict, ours.mode = noSpecialBits, theirs.mode
 	}
 	if replaced && c.who != asRoot && old.gid == farGroup && ours.gid != old.gid {

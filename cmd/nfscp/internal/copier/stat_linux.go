@@ -93,7 +93,7 @@ func setOwnerAndTimes(dir int, name string, a nfs4.Attributes) (fs.FileMode, err
 	uid, gid := userID(a.Owner), groupID(a.Group)
 	err := unix.Fchownat(dir, name, uid, gid, flags)
 	if err != nil || uid == unknownID || gid == unknownID {
-		a.Mode = a.Mode.Perm()
+		a.Mode &^= fs.ModeSetuid | fs.ModeSetgid
 	}
 	if err != nil {
 		err = unix.Fchownat(dir, name, unknownID, gid, flags)

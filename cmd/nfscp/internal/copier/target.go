@@ -1,6 +1,7 @@
 package copier
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"syscall"
@@ -48,7 +49,7 @@ func (t target) finish() error {
 	defer stop()
 	err := dir.sync()
 	if t.final != nil {
-		return errors.Join(err, giveAttributes(dir, *t.final))
+		return cmp.Or(err, giveAttributes(dir, *t.final))
 	}
 	if t.borrowed|t.withheld == 0 {
 		return err

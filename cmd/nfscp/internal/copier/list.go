@@ -65,7 +65,7 @@ func (l lister) showEntry(name string, info fs.FileInfo, target string) error {
 
 func (l lister) listDirectory(dir directory, prefix string, depth int) error {
 	entries := list(dir)
-	for _, entry := range byName(slices.Collect(entries.all)) {
+	for _, entry := range slices.SortedFunc(entries.all, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) }) {
 		if l.ctx.Err() == nil {
 			l.note(dir.label(entry.Name()).blame(l.listEntry(dir, entry, prefix+entry.Name(), depth)))
 		}

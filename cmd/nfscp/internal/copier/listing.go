@@ -3,12 +3,11 @@ package copier
 import (
 	"io"
 	"io/fs"
-	"slices"
-	"strings"
+	"sync"
 )
 
-// batchSize is how many entries of a directory are in memory at once.
-const batchSize = 4096
+// batchSize is how many entries of a directory are read at once.
+const batchSize = 1024
 
 // dirReader is an open directory.
 type dirReader interface {
@@ -16,7 +15,7 @@ type dirReader interface {
 	io.Closer
 }
 
-// listing reads a directory in batches, each in the order of its names.
+// listing reads a directory in batches, each while the one before is in use.
 type listing struct {
 	reader dirReader // nil after the last batch, so that a deep walk holds few descriptors
 	batch  []fs.DirEntry
@@ -42,27 +41,22 @@ func (l *listing) fetch() {
 	if l.err == io.EOF {
 		l.err = nil
 	}
-	l.batch = byName(l.batch)
-}
-
-// byName also drops the second of a name, as one that is replaced during a listing can have.
-func byName(entries []fs.DirEntry) []fs.DirEntry {
-	slices.SortStableFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
-	return slices.CompactFunc(entries, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() })
 }
 
 // all ends early if err is set.
 func (l *listing) all(yield func(fs.DirEntry) bool) {
-	for {
-		for _, entry := range l.batch {
+	var fetching sync.WaitGroup
+	defer fetching.Wait()
+	for more := true; more; fetching.Wait() {
+		batch := l.batch
+		if more = l.reader != nil; more {
+			fetching.Go(l.fetch)
+		}
+		for _, entry := range batch {
 			if !yield(entry) {
 				return
 			}
 		}
-		if l.reader == nil {
-			return
-		}
-		l.fetch()
 	}
 }
 

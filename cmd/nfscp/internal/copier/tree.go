@@ -83,6 +83,7 @@ func (w *walk) copyEntries(from directory, to target, entries *listing, depth in
 	w.survey(&to, math.MaxInt)
 	defer w.indexed.Add(-int64(len(to.times)))
 	var running sync.WaitGroup
+	recent := map[string]bool{} // a name that is replaced during a listing can come twice
 	for entry := range entries.all {
 		if w.ctx.Err() != nil {
 			break
@@ -91,6 +92,12 @@ func (w *walk) copyEntries(from directory, to target, entries *listing, depth in
 			w.Observer.Skipped()
 			continue
 		}
+		if recent[entry.Name()] {
+			continue
+		} else if len(recent) == batchSize {
+			clear(recent)
+		}
+		recent[entry.Name()] = true
 		work := func() { w.note(w.copyEntry(from, to, entry, depth)) }
 		if entry.IsDir() && depth >= sharedDepth {
 			work()

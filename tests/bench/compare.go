@@ -12,9 +12,12 @@ type measurement func() (float64, error)
 type comparison struct {
 	name, unit string
 	// rate says that a higher figure is better.
-	rate  bool
-	ours  measurement
-	peers []peer
+	rate bool
+	// operations, if set, has the kernel's work counted. It is how many one figure takes, or
+	// anything if the measurement tells that itself.
+	operations float64
+	ours       measurement
+	peers      []peer
 }
 
 type peer struct {
@@ -31,8 +34,40 @@ type result struct {
 	ratios       []float64
 }
 
+func (c *comparison) contenders() []peer {
+	return append([]peer{{name: "Verbena", measure: c.ours}}, c.peers...)
+}
+
+// once returns a figure of each contender.
+func (c *comparison) once() (figures []float64, err error) {
+	for _, p := range c.contenders() {
+		figure, err := p.measure()
+		if err != nil {
+			return nil, fmt.Errorf("%s, %s: %w", c.name, p.name, err)
+		}
+		figures = append(figures, figure)
+	}
+	return figures, nil
+}
+
+// count describes each contender's work in terms that do not depend on the machine's speed.
+func (c *comparison) count(instructions []float64) (counts []string, err error) {
+	for i, p := range c.contenders() {
+		var count string
+		if instructions != nil {
+			count = digits(instructions[i]) + " instr"
+		} else if c.operations > 0 && err == nil {
+			var kernel kernelCounts
+			kernel, err = countKernel(p.measure, c.operations)
+			count = kernel.String()
+		}
+		counts = append(counts, count)
+	}
+	return counts, err
+}
+
 func (c *comparison) measure(rounds int) ([]result, error) {
-	contenders := append([]peer{{name: "Verbena", measure: c.ours}}, c.peers...)
+	contenders := c.contenders()
 	figures := make([][]float64, len(contenders))
 	for round := range rounds {
 		for turn := range contenders {
@@ -50,6 +85,9 @@ func (c *comparison) measure(rounds int) ([]result, error) {
 		results[i] = result{ours: median(figures[0]), theirs: median(theirs)}
 		for round, ours := range figures[0] {
 			ratio := theirs[round] / ours
+			if ours == theirs[round] { // counts may both be zero
+				ratio = 1
+			}
 			if c.rate {
 				ratio = 1 / ratio
 			}

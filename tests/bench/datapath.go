@@ -9,10 +9,11 @@ import (
 
 func init() {
 	register(suite{
-		name:   "datapath",
-		about:  "software cost of one request through uverbs and through libmlx5, on an adapter that does nothing.\nA card adds its write-combining flush and cache misses to every figure.",
-		rounds: 21,
-		run:    runDatapath,
+		name:         "datapath",
+		about:        "software cost of one request through uverbs and through libmlx5, on an adapter that does nothing.\nA card adds its write-combining flush and cache misses to every figure.",
+		rounds:       21,
+		instructions: true,
+		run:          runDatapath,
 	})
 }
 

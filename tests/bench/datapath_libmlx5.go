@@ -92,19 +92,21 @@ func libmlx5Rig(singleThreaded string, loop func(op *operation, turns int) (time
 // loopInC takes the cost of its one cgo call off the time.
 func loopInC(op *operation, turns int) (time.Duration, int) {
 	requests := 0
-	var marks [3]time.Time
+	var marks [3]stopwatch
 	for i, n := range [...]int{0, 0, turns} {
+		marks[i].start()
 		requests = int(C.loop(C.int(op.polls), C.int(n)))
-		marks[i] = time.Now()
+		marks[i].stop()
 	}
-	return marks[2].Sub(marks[1]) - marks[1].Sub(marks[0]), requests
+	return marks[2].read() - marks[1].read(), requests
 }
 
 // loopInGo is cgo at its best: the requests are ready in C's memory, and no
 // call has an argument to check.
 func loopInGo(op *operation, turns int) (time.Duration, int) {
 	var requests C.int
-	start := time.Now()
+	var watch stopwatch
+	watch.start()
 	for range turns {
 		if op.send != nil {
 			requests += C.post_sends_once()
@@ -116,5 +118,6 @@ func loopInGo(op *operation, turns int) (time.Duration, int) {
 			requests += C.poll_once()
 		}
 	}
-	return time.Since(start), int(requests)
+	watch.stop()
+	return watch.read(), int(requests)
 }

@@ -16,7 +16,6 @@ import (
 const (
 	// requestsPerLoop is how many one timed loop posts or polls.
 	requestsPerLoop = 256
-	loopsPerFigure  = 101
 
 	connectedSlot, datagramSlot = 0, 1
 )
@@ -69,7 +68,7 @@ func (op *operation) sends() []uverbs.SendWR {
 
 func (r *rig) measurement(op operation) measurement {
 	return func() (float64, error) {
-		figures := make([]float64, loopsPerFigure)
+		figures := make([]float64, loopsPerFigure())
 		for i := range figures {
 			elapsed, err := r.timeOnce(&op)
 			if err != nil {
@@ -147,7 +146,8 @@ func verbenaRig() (*rig, error) {
 
 // verbenaLoop drops errors, since the count that it returns would show any.
 func verbenaLoop(qp *uverbs.QP, cq *uverbs.CQ, sends []uverbs.SendWR, recvs []uverbs.RecvWR, into []uverbs.Completion, polls, turns int) (_ time.Duration, requests int) {
-	start := time.Now()
+	var watch stopwatch
+	watch.start()
 	switch {
 	case polls == 2:
 		for range turns {
@@ -173,5 +173,6 @@ func verbenaLoop(qp *uverbs.QP, cq *uverbs.CQ, sends []uverbs.SendWR, recvs []uv
 			requests += n
 		}
 	}
-	return time.Since(start), requests
+	watch.stop()
+	return watch.read(), requests
 }

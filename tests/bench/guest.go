@@ -20,7 +20,7 @@ var (
 // runInGuest runs this command again in a new guest, for one suite.
 func (o *options) runInGuest(s *suite) error {
 	config := guest.Settings()
-	config.NFS = true
+	config.NFS, config.Device = true, s.guest
 	ctx, signals, stop := guest.Interruptible(context.Background())
 	defer stop()
 	machine, err := guest.Prepare(ctx, config, os.Stderr)
@@ -71,4 +71,11 @@ func prepareGuest() error {
 		}
 	}
 	return nil
+}
+
+func guestDevice() string {
+	if guest.HasCard() {
+		return guest.Card.Device
+	}
+	return guest.Main.Device
 }

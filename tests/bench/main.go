@@ -24,8 +24,10 @@ type suite struct {
 	about string
 	// rounds is the default number.
 	rounds int
-	// guest says that it runs on rxe, in a guest with the kernel's NFS server.
-	guest bool
+	// guest, if set, is the device of the guest that it runs in, with the kernel's NFS server.
+	guest guest.Device
+	// instructions says that its times are by a [stopwatch], so that it can count those too.
+	instructions bool
 	// run sets up, hands each comparison to compare, and cleans up.
 	run func(compare func(comparison) error) error
 }
@@ -54,6 +56,9 @@ func main() {
 	flag.BoolVar(&o.check, "check", false, "fail if a median ratio misses its goal")
 	flag.StringVar(&o.profile, "cpuprofile", "", "write a CPU profile of this process to `file`")
 	flag.Parse()
+	if !guest.Inside() && !countsInstructions {
+		printProcessor()
+	}
 	if err := o.runSuites(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -93,8 +98,10 @@ func (o *options) runSuites() error {
 	}
 	for _, s := range suites {
 		run := o.runHere
-		if s.guest && !guest.Inside() {
+		if s.guest != "" && !guest.Inside() {
 			run = o.runInGuest
+		} else if countsInstructions {
+			run = o.printInstructions
 		}
 		if o.suite.MatchString(s.name) {
 			if err := run(&s); err != nil {
@@ -105,8 +112,14 @@ func (o *options) runSuites() error {
 	return nil
 }
 
-func (o *options) runHere(s *suite) error {
-	if s.guest {
+func (o *options) runHere(s *suite) (err error) {
+	var instructions map[string][]float64
+	if s.instructions {
+		if instructions, err = o.countInstructions(s); err != nil {
+			return err
+		}
+	}
+	if s.guest != "" {
 		if err := prepareGuest(); err != nil {
 			return err
 		}
@@ -118,10 +131,12 @@ func (o *options) runHere(s *suite) error {
 			return nil
 		}
 		results, err := c.measure(s.rounds)
-		if err == nil {
-			o.compared++
-			o.missed = printResults(&c, results) > 0 || o.missed
+		if err != nil {
+			return err
 		}
+		counts, err := c.count(instructions[c.name])
+		o.compared++
+		o.missed = printResults(&c, results, counts) > 0 || o.missed
 		return err
 	})
 }

@@ -21,7 +21,7 @@ func init() {
 		about: "nfs4 and nfscp against the kernel's client, both over RDMA to the same nfsd, with files in memory.\n" +
 			"Commands are timed whole, with their start and nfscp's session, but not the kernel's mount.",
 		rounds: 7,
-		guest:  true,
+		guest:  guest.RXE,
 		run:    runNFS,
 	})
 }
@@ -64,7 +64,7 @@ func runNFS(compare func(comparison) error) (err error) {
 		{name: "nfscp, write 4 KiB files", unit: "1/s", ours: r.rate(files, programs.nfscp, "-qr", r.local+"/tree", nfsURL+"copy"), peers: []peer{
 			{"cp -r", r.rate(files, "cp", "-r", r.local+"/tree", r.mount+"/copy"), 0}}},
 	} {
-		c.rate = true
+		c.rate, c.operations = true, 1
 		if err := compare(c); err != nil {
 			return err
 		}
@@ -93,9 +93,11 @@ func (r *nfsRig) remount() error {
 // rate times a command that does so much work, and removes its copy.
 func (r *nfsRig) rate(work float64, program string, args ...string) measurement {
 	return func() (float64, error) {
+		counting.begin()
 		start := time.Now()
 		err := guest.Tool(context.Background(), program, args...)
 		rate := work / time.Since(start).Seconds()
+		counting.end(work)
 		return rate, errors.Join(err, r.remount(), os.RemoveAll(r.local+"/copy"), os.RemoveAll(guest.Export+"/copy"))
 	}
 }
@@ -132,7 +134,7 @@ func (r *nfsRig) compareSmallReads(compare func(comparison) error, strategy frwr
 			return median(times), nil
 		}
 	}
-	c := comparison{name: "4 KiB read", unit: "µs", ours: timeReads(ours.ReadAt), peers: []peer{{"kernel, O_DIRECT", timeReads(theirs.ReadAt), 1.5}}}
+	c := comparison{name: "4 KiB read", unit: "µs", operations: 1000, ours: timeReads(ours.ReadAt), peers: []peer{{"kernel, O_DIRECT", timeReads(theirs.ReadAt), 1.5}}}
 	keys := "register"
 	if strategy != frwr.Auto { // only the default settings have a goal
 		c.name, c.peers[0].goal, keys = c.name+", "+strategy.String(), 0, "window"

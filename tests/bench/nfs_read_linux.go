@@ -55,8 +55,8 @@ func compareReadAhead(compare func(comparison) error) error {
 		return errors.Join(err, file.Close())
 	}
 	return compareAll(compare,
-		comparison{name: "http.FileServer", unit: "MB/s", rate: true, ours: rate(serve), peers: []peer{
+		comparison{name: "http.FileServer", unit: "MB/s", rate: true, operations: size / 1e6, ours: rate(serve), peers: []peer{
 			{"our Get", rate(func() error { return files.Get(name, io.Discard) }), 0.8}}},
-		comparison{name: "io.ReadAll", unit: "MB/s", rate: true, ours: rate(readAll), peers: []peer{
+		comparison{name: "io.ReadAll", unit: "MB/s", rate: true, operations: size / 1e6, ours: rate(readAll), peers: []peer{
 			{"our Get, into memory", rate(func() error { return files.Get(name, new(bytes.Buffer)) }), 0.8}}})
 }

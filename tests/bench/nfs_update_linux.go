@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 )
 
 var updateFiles = flag.Int("files", 20_000, "the `number` of files in the tree of the suite nfs-update")
@@ -19,7 +21,7 @@ func init() {
 		about: "nfscp -au against rsync -a over the kernel's mount, both over RDMA, on a tree in which nothing has changed.\n" +
 			"Half of its files are in one directory, and the others in directories of 100. The mount's caches begin empty.",
 		rounds: 3,
-		guest:  true,
+		guest:  guest.RXE,
 		run:    runUpdates,
 	})
 }
@@ -52,9 +54,9 @@ func runUpdates(compare func(comparison) error) (err error) {
 	}
 	// Each prints what it copies, so silence shows that the trees are the same.
 	return compareAll(compare,
-		comparison{name: "to the server", unit: "k/s", rate: true, ours: run(programs.nfscp, "-auv", r.local+"/tree", url), peers: []peer{
+		comparison{name: "to the server", unit: "k/s", rate: true, operations: float64(*updateFiles), ours: run(programs.nfscp, "-auv", r.local+"/tree", url), peers: []peer{
 			{"rsync -a", run("rsync", "-ai", r.local+"/tree", r.mount), 3}}},
-		comparison{name: "from the server", unit: "k/s", rate: true, ours: run(programs.nfscp, "-auv", url+"tree", r.local), peers: []peer{
+		comparison{name: "from the server", unit: "k/s", rate: true, operations: float64(*updateFiles), ours: run(programs.nfscp, "-auv", url+"tree", r.local), peers: []peer{
 			{"rsync -a", run("rsync", "-ai", r.mount+"/tree", r.local), 3}}},
 		comparison{name: "memory, copy or update", unit: "MiB", ours: func() (float64, error) { return peak, nil }, peers: limit(128)})
 }

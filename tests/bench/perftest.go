@@ -61,7 +61,7 @@ func (t verbsTest) tryPerftest() (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	args := fmt.Sprintf("-F -d %s -x %d -p %d -s %d -n %d", guest.Main.Device, gid, perftestPort, t.size, t.count)
+	args := fmt.Sprintf("-F -d %s -x %d -p %d -s %d -n %d", guestDevice(), gid, perftestPort, t.size, t.count)
 	if t.inline() {
 		args += fmt.Sprint(" -I ", t.size)
 	} else if t.kind == "bw" {
@@ -110,7 +110,7 @@ func awaitListener(port int) error {
 }
 
 func gidIndex() (int, error) {
-	device, err := uverbs.Open(guest.Main.Device)
+	device, err := uverbs.Open(guestDevice())
 	if err != nil {
 		return 0, err
 	}
@@ -121,5 +121,5 @@ func gidIndex() (int, error) {
 			return gid.Index, nil
 		}
 	}
-	return 0, errors.Join(err, fmt.Errorf("%s has no GID for %s", guest.Main.Device, guestHost))
+	return 0, errors.Join(err, fmt.Errorf("%s has no GID for %s", guestDevice(), guestHost))
 }

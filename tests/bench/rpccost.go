@@ -20,14 +20,17 @@ func init() {
 		name: "rpc-cost",
 		about: "software cost of one whole pipelined call, with default settings, on the simulated adapter.\n" +
 			"The adapter runs between the timed parts, so its own time is left out.",
-		rounds: 21,
-		run:    runRPCCost,
+		rounds:       21,
+		instructions: true,
+		run:          runRPCCost,
 	})
 }
 
 const (
 	costDepth = 64
-	costBulk  = 64 << 10
+	// costBulk is the least that needs a chunk. Each call has buffers of its own, and more would
+	// empty the caches in the simulated copies, which a card's do not pass through.
+	costBulk = 4 << 10
 )
 
 // costRig has a client and a server on one processor, so that each runs only
@@ -38,15 +41,15 @@ type costRig struct {
 	done     [costDepth]*oncrpc.Call
 }
 
-type sides struct{ client, server time.Duration }
+type sides struct{ client, server stopwatch }
 
 // lap makes each call once.
 func (r *costRig) lap(calls []*oncrpc.Call) (took sides, err error) {
 	// One reading of the clock is inside each timed part.
-	timed := func(total *time.Duration, part func()) {
-		start := time.Since(clockStart)
+	timed := func(watch *stopwatch, part func()) {
+		watch.start()
 		part()
-		*total += time.Since(clockStart) - start
+		watch.stop()
 	}
 	timed(&took.client, func() { r.pipeline.Start(calls...) })
 	for ended := 0; ended < len(calls) && err == nil; {
@@ -74,7 +77,6 @@ func (r *costRig) lap(calls []*oncrpc.Call) (took sides, err error) {
 }
 
 var (
-	clockStart = time.Now()
 	// endedContext makes Wait return instead of waiting.
 	endedContext = func() context.Context {
 		ctx, cancel := context.WithCancel(context.Background())
@@ -83,13 +85,13 @@ var (
 	}()
 )
 
-func (r *costRig) measurement(template oncrpc.Call, side func(sides) time.Duration) measurement {
+func (r *costRig) measurement(call func(i int) oncrpc.Call, side func(sides) time.Duration) measurement {
 	calls := make([]*oncrpc.Call, costDepth)
 	for i := range calls {
-		calls[i] = new(template)
+		calls[i] = new(call(i))
 	}
 	return func() (float64, error) {
-		figures := make([]float64, loopsPerFigure)
+		figures := make([]float64, loopsPerFigure())
 		for i := range figures {
 			took, err := r.lap(calls)
 			if err != nil {
@@ -114,13 +116,14 @@ func runRPCCost(compare func(comparison) error) (err error) {
 	defer func() { err = errors.Join(err, kernel.Close()) }()
 	arena := frwr.NewArena()
 	defer arena.Close()
-	// All calls share these two, since a card's copies do not pass through the
-	// processor's caches, and the simulated ones do.
-	source, target := arena.Alloc(costBulk), arena.Alloc(costBulk)
+	var sources, targets [costDepth][]byte
+	for i := range costDepth {
+		sources[i], targets[i] = arena.Alloc(costBulk), arena.Alloc(costBulk)
+	}
 	ctx := context.Background()
 	server, err := rpcrdma.Listen(ctx, "192.0.2.1", oncrpc.HandlerFunc(func(_ context.Context, request *oncrpc.Request, reply *oncrpc.Reply) error {
 		if request.Procedure != 0 {
-			reply.Bulk(source)
+			reply.Bulk(sources[request.Args.Uint32()%costDepth])
 		}
 		return nil
 	}), &rpcrdma.ServerConfig{Polling: uverbs.Spin})
@@ -138,19 +141,24 @@ func runRPCCost(compare func(comparison) error) (err error) {
 	defer kernel.Resume()
 
 	r := &costRig{kernel: kernel, pipeline: client.Pipeline()}
-	null, bulk := oncrpc.Call{}, oncrpc.Call{Procedure: 1, Buffers: [][]byte{target}}
-	round := peer{"libmlx5's bare round", library.measurement(operations()[0]), 1 / 1.25}
+	null := func(int) oncrpc.Call { return oncrpc.Call{} }
+	bulk := func(i int) oncrpc.Call {
+		call := oncrpc.Call{Procedure: 1, Buffers: targets[i : i+1]}
+		call.Args.Uint32(uint32(i))
+		return call
+	}
+	round := peer{"libmlx5's bare round", library.measurement(operations()[0]), 1}
 	for _, side := range []struct {
 		name string
 		of   func(sides) time.Duration
 	}{
-		{"client", func(s sides) time.Duration { return s.client }},
-		{"server", func(s sides) time.Duration { return s.server }},
+		{"client", func(s sides) time.Duration { return s.client.read() }},
+		{"server", func(s sides) time.Duration { return s.server.read() }},
 	} {
 		plain := r.measurement(null, side.of)
 		if err := errors.Join(
 			compare(comparison{name: "NULL, " + side.name, unit: "ns", ours: plain, peers: []peer{round}}),
-			compare(comparison{name: "64 KiB, " + side.name, unit: "ns", ours: r.measurement(bulk, side.of), peers: []peer{{"our NULL call", plain, 0.5}}}),
+			compare(comparison{name: "a chunk, " + side.name, unit: "ns", ours: r.measurement(bulk, side.of), peers: []peer{{"our NULL call", plain, 0.5}}}),
 		); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/rdmanet"
 	"github.com/verbena-rdma/verbena/tests/internal/rstream"
 )
@@ -18,14 +19,14 @@ func init() {
 		about: "rdmanet against rdma-core's rstream and against Go's TCP, on Soft-RoCE and loopback in the guest.\n" +
 			"Each side is a process of its own. rstream spins, and has its own default of 512 KiB for each buffer.",
 		rounds: 7,
-		guest:  true,
+		guest:  guest.RXE,
 		run:    runStreams,
 	})
 	register(suite{
 		name:   "rdmanet-idle",
 		about:  "The share of one processor that a server takes with a Read waiting on each connection, over two turns of the keep-alive.",
 		rounds: 1,
-		guest:  true,
+		guest:  guest.RXE,
 		run: func(compare func(comparison) error) error {
 			return compare(comparison{name: "1000 idle connections", unit: "%", ours: idleStreams, peers: limit(1)})
 		},
@@ -40,7 +41,7 @@ func runStreams(compare func(comparison) error) error {
 				return convert(micros), err
 			}
 		}
-		return comparison{name: name, unit: unit, rate: unit != "µs", ours: of(programs.streamperf, ""), peers: []peer{
+		return comparison{name: name, unit: unit, rate: unit != "µs", operations: float64(2 * test.Count * test.Iterations), ours: of(programs.streamperf, ""), peers: []peer{
 			{"rstream", of("rstream", ""), goal}, {"TCP", of(programs.streamperf, "-tcp"), 0}}}
 	}
 	var all []comparison

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
+	"github.com/verbena-rdma/verbena/internal/emulator/guest"
 	"github.com/verbena-rdma/verbena/internal/emulator/sim"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
 	"github.com/verbena-rdma/verbena/internal/sys"
@@ -26,7 +27,7 @@ func init() {
 		name:   "wide-rxe",
 		about:  "elapsed time for each call under many kinds of load, with default settings, to `rpcping serve` in the guest.",
 		rounds: 3,
-		guest:  true,
+		guest:  guest.RXE,
 		run:    runWideRXE,
 	})
 }
@@ -86,7 +87,7 @@ func runWideRXE(compare func(comparison) error) error {
 func (r wideRig) compareLoads(compare func(comparison) error) error {
 	var all []comparison
 	against := func(name string, l load, baseName string, base load, goal float64) {
-		all = append(all, comparison{name: name, unit: "µs", ours: r.measurement(l), peers: []peer{{baseName, r.measurement(base), goal}}})
+		all = append(all, comparison{name: name, unit: "µs", operations: 1, ours: r.measurement(l), peers: []peer{{baseName, r.measurement(base), goal}}})
 	}
 	one := load{connections: 1, callers: 1, call: nullCall}
 	for _, n := range []int{2, 16, 1000} {
@@ -95,8 +96,8 @@ func (r wideRig) compareLoads(compare func(comparison) error) error {
 	for _, n := range []int{4, 32, 1024} {
 		against(fmt.Sprint("depth ", n), load{connections: 1, callers: 1, depth: n, call: nullCall}, "depth 1", one, noGrowth)
 	}
-	for _, n := range []int{2, 16, manyConnections} {
-		against(fmt.Sprint(n, " busy connections"), load{connections: n, callers: n, call: nullCall}, "1 connection", one, 0)
+	for _, n := range []int{2, 16, manyConnections, 4 * manyConnections} {
+		against(fmt.Sprint(n, " busy connections"), load{connections: n, callers: n, call: nullCall}, "1 connection", one, 1/1.5)
 	}
 	against(fmt.Sprint("1 busy among ", manyConnections), load{connections: manyConnections, callers: 1, call: nullCall}, "1 connection", one, noGrowth)
 	for _, op := range []pingprog.Op{pingprog.Read, pingprog.Write} {
@@ -112,7 +113,7 @@ func (r wideRig) compareLoads(compare func(comparison) error) error {
 			return 1, errors.Join(err, closeAll(clients))
 		})
 	}
-	all = append(all, comparison{name: "dial, call and close", unit: "µs", ours: setUp, peers: []peer{{"one more call", r.measurement(one), 0}}})
+	all = append(all, comparison{name: "dial, call and close", unit: "µs", operations: 1, ours: setUp, peers: []peer{{"one more call", r.measurement(one), 0}}})
 	return compareAll(compare, all...)
 }
 

@@ -72,6 +72,7 @@ func timeLoops(span time.Duration, loops ...loop) (float64, error) {
 	var running sync.WaitGroup
 	var over atomic.Bool
 	var total atomic.Int64
+	counting.begin()
 	errs, start := make([]error, len(loops)), time.Now()
 	time.AfterFunc(span, func() { over.Store(true) })
 	for i, each := range loops {
@@ -87,7 +88,9 @@ func timeLoops(span time.Duration, loops ...loop) (float64, error) {
 		})
 	}
 	running.Wait()
-	return time.Since(start).Seconds() * 1e6 / float64(total.Load()), errors.Join(errs...)
+	elapsed := time.Since(start)
+	counting.end(float64(total.Load()))
+	return elapsed.Seconds() * 1e6 / float64(total.Load()), errors.Join(errs...)
 }
 
 // dial makes connections, and one call on each. After an error too, the caller

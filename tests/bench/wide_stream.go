@@ -58,7 +58,7 @@ func (w nfs3Work) compare(compare func(comparison) error, r wideRig) (err error)
 	go answerAll(listener, reply.AppendTo(reply.AppendHeader(nil, 0)))
 
 	l := load{connections: 1, callers: 1, call: w.call}
-	return compare(comparison{name: "stream, " + w.name, unit: "µs", ours: wideRig{listener.Addr().String(), r.span}.measurement(l), peers: []peer{
+	return compare(comparison{name: "stream, " + w.name, unit: "µs", operations: 1, ours: wideRig{listener.Addr().String(), r.span}.measurement(l), peers: []peer{
 		{"a plain handler", wideRig{plain.Addr().String(), r.span}.measurement(l), 0}}})
 }
 

@@ -99,6 +99,12 @@ func (r wideRig) compareLoads(compare func(comparison) error) error {
 	for _, n := range []int{2, 16, manyConnections, 4 * manyConnections} {
 		against(fmt.Sprint(n, " busy connections"), load{connections: n, callers: n, call: nullCall}, "1 connection", one, 1/1.5)
 	}
+	for _, n := range []int{1, 16, manyConnections} {
+		usual := load{connections: n, callers: n, call: nullCall, cpu: true}
+		crowded := usual
+		crowded.processors = 64
+		against(fmt.Sprint(n, " busy, GOMAXPROCS=64, CPU"), crowded, "one for each core", usual, 1/1.5)
+	}
 	against(fmt.Sprint("1 busy among ", manyConnections), load{connections: manyConnections, callers: 1, call: nullCall}, "1 connection", one, noGrowth)
 	for _, op := range []pingprog.Op{pingprog.Read, pingprog.Write} {
 		for _, size := range []int{0, 1 << 10, 4 << 10, 64 << 10, 1 << 20, 16 << 20} {

@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/frwr"
@@ -19,6 +21,9 @@ type load struct {
 	// depth is that of each caller's pipeline. With none, it makes blocking calls.
 	depth int
 	call  func(*frwr.Arena) *oncrpc.Call
+	// processors, if set, is GOMAXPROCS. With cpu the figure is this process's CPU time.
+	processors int
+	cpu        bool
 }
 
 // loop makes some calls, and returns how many.
@@ -26,6 +31,7 @@ type loop func() (int, error)
 
 func (r wideRig) measurement(l load) measurement {
 	return func() (figure float64, err error) {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(l.processors))
 		arena := frwr.NewArena()
 		defer arena.Close()
 		clients, err := r.dial(l.connections, l.call(arena))
@@ -37,11 +43,17 @@ func (r wideRig) measurement(l load) measurement {
 		for i := range loops {
 			loops[i] = l.loop(clients[i%len(clients)], arena)
 		}
-		// Credits grow, and memory is registered, with the first calls.
-		if _, err := timeLoops(r.span/3, loops...); err != nil {
+		// Credits grow, memory is registered and each ring's pages are touched with the first calls.
+		span := r.span + time.Duration(min(l.connections, l.callers))*time.Millisecond/2
+		if _, err := timeLoops(span, loops...); err != nil {
 			return 0, err
 		}
-		return timeLoops(r.span, loops...)
+		if !l.cpu {
+			return timeLoops(span, loops...)
+		}
+		began, used := time.Now(), cpuTime()
+		each, err := timeLoops(span, loops...)
+		return each * float64(cpuTime()-used) / float64(time.Since(began)), err
 	}
 }
 
@@ -114,4 +126,10 @@ func closeAll(clients []*rpcrdma.Client) error {
 	}
 	closing.Wait()
 	return errors.Join(errs...)
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it cannot fail
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

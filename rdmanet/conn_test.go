@@ -187,8 +187,8 @@ func TestAnIdleConnectionOnlyProbes(t *testing.T) {
 		time.Sleep(time.Hour)
 		var doorbells, interrupts uint64
 		for qp, after := range d.Counts(t) {
-			doorbells += uint64(after.Doorbells - before[qp].Doorbells)
-			interrupts += uint64(after.Interrupts - before[qp].Interrupts)
+			doorbells += after.Doorbells - before[qp].Doorbells
+			interrupts += after.Interrupts - before[qp].Interrupts
 		}
 		if doorbells != 119 || interrupts > 15 {
 			t.Errorf("an hour took %d doorbells and %d interrupts", doorbells, interrupts)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log"
 	"net/http"
 
 	"github.com/verbena-rdma/verbena/rdmanet"
@@ -17,7 +16,8 @@ func Example() {
 
 	listener, err := rdmanet.Listen(context.Background(), device.Addr.String()+":8080", nil)
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, "hello over RDMA")
@@ -29,7 +29,8 @@ func Example() {
 	defer client.CloseIdleConnections()
 	response, err := client.Get("http://" + listener.Addr().String())
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)

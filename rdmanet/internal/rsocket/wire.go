@@ -114,7 +114,7 @@ const (
 	control Message = 7 << kindShift
 
 	// Disconnect says that its sender will neither write nor read again.
-	Disconnect = control | 0
+	Disconnect = control
 	keepAlive  = control | 1
 	// Shutdown says that its sender will not write again.
 	Shutdown = control | 2

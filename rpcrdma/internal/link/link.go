@@ -48,7 +48,7 @@ type Config struct {
 // link must be closed.
 func Open(cm *rdmacm.Conn, domain *frwr.Domain, config Config) (l *Link, err error) {
 	l = &Link{cm: cm, recvQueue: recvQueue{domain: domain, slotSize: max(config.InlineSize, smallestSlot), maxSlots: config.MaxSlots, claimed: config.Slots}}
-	err = l.Pair.Open(cm, domain.PD(), queues.Config{
+	err = l.Open(cm, domain.PD(), queues.Config{
 		Lock: config.Lock, Polling: config.Polling, SendDepth: sendDepth, RecvDepth: config.MaxSlots, MaxInline: wantedInline,
 	})
 	if err != nil {

@@ -2,7 +2,6 @@ package sys
 
 import (
 	"os"
-	"unsafe"
 )
 
 // hostKernel is the operating system that the process runs on.
@@ -10,9 +9,9 @@ type hostKernel struct{ ledger Ledger }
 
 var host = new(hostKernel)
 
-func (*hostKernel) PageSize() int                      { return os.Getpagesize() }
-func (h *hostKernel) Ledger() *Ledger                  { return &h.ledger }
-func (*hostKernel) DoorbellHook() func(unsafe.Pointer) { return nil }
+func (*hostKernel) PageSize() int              { return os.Getpagesize() }
+func (h *hostKernel) Ledger() *Ledger          { return &h.ledger }
+func (*hostKernel) DoorbellHook() DoorbellHook { return nil }
 
 // Host returns the operating system's own Kernel, whichever is current.
 func Host() Kernel { return host }

@@ -50,10 +50,14 @@ type Kernel interface {
 	Ledger() *Ledger
 
 	// DoorbellHook is nil on a host. The simulated adapter cannot see stores
-	// to its registers, so a provider calls the hook after each, with the
-	// address that it stored to; and before it reads the clock, with that address.
-	DoorbellHook() func(register unsafe.Pointer)
+	// to its registers, so a provider calls the hook after each, and before it
+	// reads the clock.
+	DoorbellHook() DoorbellHook
 }
+
+// DoorbellHook takes a register's address, and the number of the queue that it was rung
+// for, if any. Queues share registers, so another's store may already have replaced ours.
+type DoorbellHook func(register unsafe.Pointer, queue uint32)
 
 // File is an open descriptor. Its methods are safe for concurrent use. Close
 // ends a wait, and from then on every method fails with os.ErrClosed.

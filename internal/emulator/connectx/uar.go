@@ -30,7 +30,7 @@ func (u *UAR) Store(offset int, data []byte) {
 	case len(data) == 0 || len(data)%doorbellSize != 0:
 		u.violate(0, "a store of %d bytes at offset %#x", len(data), offset)
 	case offset == UARArm:
-		u.arm(be.Uint32(data), be.Uint32(data[4:])&mask24)
+		u.arm(be.Uint32(data), DoorbellQueue(offset, data))
 	case offset < UARBlueFlame || offset >= UARSize:
 		u.violate(0, "there is no register at offset %#x", offset)
 	default:
@@ -45,19 +45,25 @@ func (u *UAR) Store(offset int, data []byte) {
 	}
 }
 
-// Rescan stands in for a Store whose bytes were lost: it goes by the records.
-func (u *UAR) Rescan(offset int) {
+// DoorbellQueue returns the number of the queue that the store to a register names.
+func DoorbellQueue(offset int, doorbell []byte) uint32 {
+	if offset == UARArm {
+		return be.Uint32(doorbell[4:]) & mask24
+	}
+	return be.Uint32(doorbell[ctrlQPNumber:]) >> 8
+}
+
+// Rescan stands in for a Store whose bytes were lost: it goes by the queue's record.
+func (u *UAR) Rescan(offset int, queue uint32) {
 	f := u.adapter.fabric
 	if offset != UARArm {
-		f.serve(f.ordered...)
-		return
-	}
-	for _, c := range f.cqs {
-		if c.spec.UAR == u {
-			c.arm(loadWord(c.spec.Record, recordArm))
+		if q := f.qps[queue]; q != nil {
+			f.serve(q)
 		}
+	} else if c := f.cqs[queue]; c != nil {
+		c.arm(loadWord(c.spec.Record, recordArm))
+		f.retries.serve()
 	}
-	f.retries.serve()
 }
 
 func (u *UAR) violate(qp uint32, format string, args ...any) {
@@ -84,7 +90,7 @@ func (u *UAR) arm(word, number uint32) {
 func (u *UAR) ring(n int, doorbell []byte) {
 	f, half := u.adapter.fabric, &u.halves[n]
 	half.repeated, half.rungLast, u.halves[n^1].rungLast = half.rungLast, true, false
-	q, number := half.qp, be.Uint32(doorbell[ctrlQPNumber:])>>8
+	q, number := half.qp, DoorbellQueue(UARBlueFlame, doorbell)
 	if q == nil || q.num != number || q.destroyed {
 		q = f.qps[number]
 	}

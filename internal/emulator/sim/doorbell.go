@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
 	"github.com/verbena-rdma/verbena/internal/emulator/extent"
+	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
 // registerPage is one user access region, as a process has mapped it. It is
@@ -20,20 +21,20 @@ type registerPage struct {
 }
 
 // DoorbellHook implements [sys.Kernel].
-func (k *Kernel) DoorbellHook() func(register unsafe.Pointer) { return k.ring }
+func (k *Kernel) DoorbellHook() sys.DoorbellHook { return k.ring }
 
-func (k *Kernel) ring(register unsafe.Pointer) {
+func (k *Kernel) ring(register unsafe.Pointer, queue uint32) {
 	offset := int(uintptr(register) % connectx.UARSize)
 	if offset == connectx.UARArm {
 		k.gap(BeforeArm)
-		k.ringLocked(register, offset)
+		k.ringLocked(register, offset, queue)
 		k.gap(AfterArm)
 	} else if offset == 0 || !k.fabric.Paused() {
-		k.ringLocked(register, offset)
+		k.ringLocked(register, offset, queue)
 	}
 }
 
-func (k *Kernel) ringLocked(register unsafe.Pointer, offset int) {
+func (k *Kernel) ringLocked(register unsafe.Pointer, offset int, queue uint32) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	page := k.lastPage
@@ -46,21 +47,23 @@ func (k *Kernel) ringLocked(register unsafe.Pointer, offset int) {
 	if page.uar == nil {
 		page.tick()
 	} else if !page.ctx.gone {
-		page.pass(offset)
+		page.pass(offset, queue)
 	}
 }
 
 // pass reads a register and clears it. A card sees every store, but here two
-// goroutines may both store before either calls the hook. The second call then
-// finds zeroes, and has the adapter look at the records for what it missed.
-func (p *registerPage) pass(offset int) {
+// goroutines may both store before either calls the hook. A call that does not find
+// its own doorbell has the adapter look at its queue's record.
+func (p *registerPage) pass(offset int, queue uint32) {
 	var doorbell [8]byte
 	value := atomic.SwapUint64((*uint64)(unsafe.Pointer(&p.bytes[offset])), 0)
+	binary.NativeEndian.PutUint64(doorbell[:], value)
+	if connectx.DoorbellQueue(offset, doorbell[:]) != queue {
+		defer p.uar.Rescan(offset, queue)
+	}
 	if value == 0 {
-		p.uar.Rescan(offset)
 		return
 	}
-	binary.NativeEndian.PutUint64(doorbell[:], value)
 	p.uar.Store(offset, doorbell[:])
 	if offset < connectx.UARBlueFlame || offset%connectx.BlueFlameHalf != 0 {
 		return

@@ -181,7 +181,7 @@ func (c *cq) expect(want ...byte) {
 
 func (r *rig) store(offset int, value []byte) {
 	copy(r.registers[offset:], value)
-	r.DoorbellHook()(unsafe.Pointer(&r.registers[offset]))
+	r.DoorbellHook()(unsafe.Pointer(&r.registers[offset]), 0)
 }
 
 func (c *cq) arm(sequence uint32, solicited bool) {

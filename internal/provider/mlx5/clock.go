@@ -82,7 +82,7 @@ func (c *context) Now() (time.Time, error) {
 	}
 	counter := (*[2]uint32)(unsafe.Add(page, c.clock.counterOffset))
 	if c.hook != nil {
-		c.hook(unsafe.Pointer(counter))
+		c.hook(unsafe.Pointer(counter), 0)
 	}
 	rule := readRule(shared)
 	now := rule.time(readCounter(counter))

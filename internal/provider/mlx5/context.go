@@ -8,10 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
 // Driver is the mlx5 provider.
@@ -38,7 +38,7 @@ type context struct {
 	namesByIndex bool
 	hasECE       bool
 	// hook is nil on an adapter.
-	hook func(register unsafe.Pointer)
+	hook sys.DoorbellHook
 
 	memory    allocator
 	registers registers

@@ -111,7 +111,7 @@ func (c *CQ) Arm(solicitedOnly bool) bool {
 	c.bell.count = request
 	ring(&c.bell, 0)
 	if hook := c.context.hook; hook != nil {
-		hook(c.bell.address)
+		hook(c.bell.address, c.num)
 	}
 	runtime.KeepAlive(c)
 	return true

@@ -3,10 +3,10 @@ package mlx5
 import (
 	"math/bits"
 	"runtime"
-	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
+	"github.com/verbena-rdma/verbena/internal/sys"
 )
 
 // QP is a queue pair. It belongs to the owner of its CQs.
@@ -19,7 +19,7 @@ type QP struct {
 	key       uint32
 	transport provider.Transport
 	srq       *SRQ
-	hook      func(register unsafe.Pointer)
+	hook      sys.DoorbellHook
 
 	caps           provider.Caps
 	context        *context

@@ -120,7 +120,7 @@ encode:
 		if left--; left == 0 {
 			sys.RaceRelease()
 			if ring(&s.bell, s.burst(len(requests), size)); q.hook != nil {
-				q.hook(s.bell.lastRung())
+				q.hook(s.bell.lastRung(), q.num)
 			}
 			return len(requests), nil
 		}
@@ -140,7 +140,7 @@ func (q *QP) stopAt(requests []work.SendWR, posted int) (int, error) {
 		segments := load8(s.at(s.bell.last), controlSegments)
 		sys.RaceRelease()
 		if ring(&s.bell, s.burst(posted, uintptr(segments)*segmentSize)); q.hook != nil {
-			q.hook(s.bell.lastRung())
+			q.hook(s.bell.lastRung(), q.num)
 		}
 	}
 	return posted, err

@@ -67,7 +67,7 @@ func (k *Kernel) TakeLog() []byte {
 }
 
 // DoorbellHook is nil, as on an adapter.
-func (*Kernel) DoorbellHook() func(unsafe.Pointer) { return nil }
+func (*Kernel) DoorbellHook() sys.DoorbellHook { return nil }
 
 // Open opens the device, whatever the path.
 func (k *Kernel) Open(string) (sys.File, error) { return k.newFile(), nil }

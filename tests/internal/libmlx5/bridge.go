@@ -121,7 +121,7 @@ func (b *bridge) RingDoorbells() {
 	for _, page := range b.mappings {
 		for _, offset := range []int{0x20, 0x800, 0x900, 0xa00, 0xb00} {
 			if [8]byte(page[offset:]) != [8]byte{} {
-				b.kernel.DoorbellHook()(unsafe.Pointer(&page[offset]))
+				b.kernel.DoorbellHook()(unsafe.Pointer(&page[offset]), 0)
 			}
 		}
 	}

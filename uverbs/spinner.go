@@ -54,6 +54,8 @@ const (
 	mostSkipsLog2 = 6
 	// Reading the clock costs several empty polls, and a completion waits meanwhile.
 	pollsPerReading = 32
+	// yieldCost is the most that one yield counts for.
+	yieldCost = 2 * time.Microsecond
 )
 
 // spinner decides when a wait stops spinning.
@@ -132,8 +134,15 @@ func (s *spinner) pause() {
 	}
 	if s.elapsed-s.yielded >= turn {
 		s.yielded = s.elapsed
-		runtime.Gosched()
+		s.yield()
 	}
+}
+
+// yield lets other goroutines run. Their time is not spent on spinning, so it does not
+// count. Or with many busy connections, every wait would end in sleep.
+func (s *spinner) yield() {
+	runtime.Gosched()
+	s.start = max(s.start, time.Since(epoch)-s.elapsed-yieldCost)
 }
 
 // turn is how long to spin between yields. When spinners hold every processor,

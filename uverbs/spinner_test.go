@@ -1,6 +1,8 @@
 package uverbs
 
 import (
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -58,5 +60,25 @@ func TestSpinAndSleepDoNotAdapt(t *testing.T) {
 		if spun := s.waitsFor(10, length); spun != want {
 			t.Errorf("%v spun for %v, want %v", polling, spun, want)
 		}
+	}
+}
+
+func TestOtherGoroutinesDoNotUseUpTheSpin(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	const work = 50 * time.Millisecond
+	s := spinner{pace: pace{least: work / 2, most: work / 2}, processors: 1}
+	s.begin()
+	defer s.stop()
+	var worked atomic.Bool
+	go func() {
+		for start := time.Now(); time.Since(start) < work; {
+		}
+		worked.Store(true)
+	}()
+	for !worked.Load() {
+		s.pause()
+	}
+	if s.pause(); !s.keepSpinning() {
+		t.Errorf("the wait counts %v as spun", s.elapsed)
 	}
 }

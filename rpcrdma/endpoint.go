@@ -71,7 +71,7 @@ func (e *endpoint) call(ctx context.Context, call *oncrpc.Call, past requester.P
 		owner.Resume(call, past)
 	}
 	if ctx.Err() == nil {
-		e.advance()
+		e.role.Batch(e.advance)
 		_ = e.role.Await(ctx, owner.Waiter())
 	}
 	if owner.Ended() == 0 {

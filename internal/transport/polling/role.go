@@ -36,7 +36,14 @@ type Role struct {
 	succession bool
 	readied    bool   // a goroutine was made ready since the last Yield
 	visits     uint64 // waits begun, to tell whether callers are about
+
+	waking    int    // sleepers that were woken, and have not run yet
+	postponed int    // requests that wait for them
+	send      func() // sends those
 }
+
+// maxPostponed is the most requests that wait for others to join them.
+const maxPostponed = 8
 
 func NewRole(lock *sync.Mutex) Role { return Role{lock: lock} }
 
@@ -68,6 +75,17 @@ func (r *Role) interrupt(w *Waiter) {
 	} else {
 		w.polling.source.Wake()
 	}
+}
+
+// Batch calls send, now or soon. Goroutines that have just been woken are likely to bring
+// requests of their own, so it waits for the last of them, and all share one doorbell.
+func (r *Role) Batch(send func()) {
+	if r.waking == 0 || r.postponed == maxPostponed {
+		r.postponed = 0
+		send()
+		return
+	}
+	r.postponed, r.send = r.postponed+1, send
 }
 
 // Visit keeps the background goroutine away, for a caller that did not have to wait.
@@ -126,13 +144,23 @@ func (r *Role) sleep(ctx context.Context, w *Waiter) (err error) {
 	r.lock.Lock()
 	if w.asleep {
 		r.dequeue(w)
-	} else if !signaled {
-		<-w.signal
+	} else {
+		if !signaled {
+			<-w.signal
+		}
+		r.woken()
 	}
 	if w.successor {
 		w.successor, r.succession = false, false
 	}
 	return err
+}
+
+func (r *Role) woken() {
+	if r.waking--; r.waking == 0 && r.postponed > 0 {
+		r.postponed = 0
+		r.send()
+	}
 }
 
 func (r *Role) enqueue(w *Waiter) {
@@ -165,6 +193,7 @@ func (r *Role) wake(w *Waiter) {
 	r.dequeue(w)
 	w.signal <- struct{}{}
 	r.readied = true
+	r.waking++
 }
 
 // Readied notes that the polling goroutine has started another.

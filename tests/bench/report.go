@@ -45,8 +45,11 @@ func printResults(c *comparison, results []result, counts []string) (missed int)
 		} else if goal > 0 {
 			verdict = fmt.Sprintf("%.2f met", goal)
 		}
-		fmt.Printf(rowFormat, name, unit, ours, c.peers[i].name, digits(r.theirs), fmt.Sprintf("%.2fx", ratio),
-			fmt.Sprintf("%.2f-%.2f", quantile(r.ratios, 0.1), quantile(r.ratios, 0.9)), verdict, counted)
+		factor, spread := fmt.Sprintf("%.2fx", ratio), fmt.Sprintf("%.2f-%.2f", quantile(r.ratios, 0.1), quantile(r.ratios, 0.9))
+		if r.ours == 0 { // a count of none has no ratio
+			factor, spread = "", ""
+		}
+		fmt.Printf(rowFormat, name, unit, ours, c.peers[i].name, digits(r.theirs), factor, spread, verdict, counted)
 	}
 	return missed
 }

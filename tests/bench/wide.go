@@ -84,7 +84,7 @@ func runWideRXE(compare func(comparison) error) error {
 	return compareIdleServer(compare)
 }
 
-func (r wideRig) compareLoads(compare func(comparison) error) error {
+func (r wideRig) compareLoads(compare func(comparison) error) (err error) {
 	var all []comparison
 	against := func(name string, l load, baseName string, base load, goal float64) {
 		all = append(all, comparison{name: name, unit: "µs", operations: 1, ours: r.measurement(l), peers: []peer{{baseName, r.measurement(base), goal}}})
@@ -113,6 +113,17 @@ func (r wideRig) compareLoads(compare func(comparison) error) error {
 			against(fmt.Sprintf("%v %d KiB, heap", op, size>>10), inHeap, "arena", inArena, 0)
 		}
 	}
+	pool := make([]byte, 3_000_000)
+	adopted, err := frwr.Adopt(pool, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, adopted.Release(context.Background())) }()
+	for _, size := range []int{50_000, len(pool)} {
+		inArena := load{connections: 1, callers: 1, call: func(arena *frwr.Arena) *oncrpc.Call { return bulkCall(pingprog.Read, arena.Alloc(size)) }}
+		inPool := load{connections: 1, callers: 1, call: func(*frwr.Arena) *oncrpc.Call { return bulkCall(pingprog.Read, pool[:size]) }}
+		against(fmt.Sprintf("read %d kB, adopted", size/1000), inPool, "arena", inArena, noGrowth)
+	}
 	setUp := func() (float64, error) {
 		return timeLoops(r.span, func() (int, error) {
 			clients, err := r.dial(1, new(oncrpc.Call))
@@ -120,7 +131,10 @@ func (r wideRig) compareLoads(compare func(comparison) error) error {
 		})
 	}
 	all = append(all, comparison{name: "dial, call and close", unit: "µs", operations: 1, ours: setUp, peers: []peer{{"one more call", r.measurement(one), 0}}})
-	return compareAll(compare, all...)
+	if err := compareAll(compare, all...); err != nil {
+		return err
+	}
+	return r.compareCancel(compare)
 }
 
 func nullCall(*frwr.Arena) *oncrpc.Call { return new(oncrpc.Call) }

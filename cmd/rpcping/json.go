@@ -5,7 +5,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/verbena-rdma/verbena/internal/load"
+	"github.com/verbena-rdma/verbena/cmd/rpcping/internal/load"
 )
 
 // report is what --json prints. In a sweep, its figures cover all sizes together.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/verbena-rdma/verbena/cmd/rpcping/internal/load"
 	"github.com/verbena-rdma/verbena/internal/cli"
-	"github.com/verbena-rdma/verbena/internal/load"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
 	"github.com/verbena-rdma/verbena/oncrpc"
 )

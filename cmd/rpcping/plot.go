@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/verbena-rdma/verbena/cmd/rpcping/internal/load"
+	"github.com/verbena-rdma/verbena/cmd/rpcping/internal/plot"
 	"github.com/verbena-rdma/verbena/internal/cli"
-	"github.com/verbena-rdma/verbena/internal/load"
-	"github.com/verbena-rdma/verbena/internal/plot"
 )
 
 // withPlot runs measure, and draws its results if --plot asks. A file that

@@ -11,8 +11,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/verbena-rdma/verbena/cmd/rpcping/internal/load"
 	"github.com/verbena-rdma/verbena/internal/cli"
-	"github.com/verbena-rdma/verbena/internal/load"
 	"github.com/verbena-rdma/verbena/internal/pingprog"
 )
 

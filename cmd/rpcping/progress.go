@@ -6,8 +6,8 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
+	"github.com/verbena-rdma/verbena/cmd/rpcping/internal/load"
 	"github.com/verbena-rdma/verbena/internal/cli"
-	"github.com/verbena-rdma/verbena/internal/load"
 )
 
 const (

@@ -1,6 +1,12 @@
 package main
 
-import "strings"
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
 
 // bug replaces one piece of a file.
 type bug struct{ name, file, right, wrong string }
@@ -11,6 +17,18 @@ func (b bug) explorer() string {
 		return "./nfs4"
 	}
 	return "./internal/testing/explore"
+}
+
+// plantedSource returns the bug's file with the bug in it.
+func (b bug) plantedSource(root string) ([]byte, error) {
+	source, err := os.ReadFile(filepath.Join(root, b.file))
+	if err != nil {
+		return nil, err
+	}
+	if n := bytes.Count(source, []byte(b.right)); n != 1 {
+		return nil, fmt.Errorf("%s has %q %d times; bring the bug up to date", b.file, b.right, n)
+	}
+	return bytes.Replace(source, []byte(b.right), []byte(b.wrong), 1), nil
 }
 
 var bugs = []bug{

@@ -4,7 +4,6 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -79,17 +78,14 @@ func (b bug) build(scratch string) (explorer string, err error) {
 	}
 	root := strings.TrimSpace(string(directory))
 	original := filepath.Join(root, b.file)
-	source, err := os.ReadFile(original)
+	source, err := b.plantedSource(root)
 	if err != nil {
 		return "", err
-	}
-	if n := bytes.Count(source, []byte(b.right)); n != 1 {
-		return "", fmt.Errorf("%s has %q %d times; bring the bug up to date", b.file, b.right, n)
 	}
 	planted, overlay, explorer := filepath.Join(scratch, "planted.go"), filepath.Join(scratch, "overlay.json"), filepath.Join(scratch, "explore.test")
 	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {original: planted}})
 	if err = errors.Join(err,
-		os.WriteFile(planted, bytes.Replace(source, []byte(b.right), []byte(b.wrong), 1), 0o600),
+		os.WriteFile(planted, source, 0o600),
 		os.WriteFile(overlay, replacements, 0o600)); err != nil {
 		return "", err
 	}

@@ -9,6 +9,9 @@
 // A queue ends in three steps: the core shuts its gates, destroys the kernel's
 // object, and calls Release, once. Release may run on any goroutine, even
 // during a post or poll.
+//
+// Posts and polls take a slice as its first element and its length. Only in that
+// form are their callers in uverbs small enough to be inlined.
 package provider
 
 import (
@@ -67,7 +70,7 @@ type CQ interface {
 	Depth() int
 	// Poll checks the gate first, and again after it has read entries, which
 	// may have come from a ring that was released meanwhile.
-	Poll(into []work.Completion) (int, error)
+	Poll(into *work.Completion, room int) (int, error)
 	// Arm asks for one event. If the kernel must be told, by REQ_NOTIFY_CQ,
 	// it does nothing and returns false.
 	Arm(solicitedOnly bool) (armed bool)
@@ -86,8 +89,8 @@ type QP interface {
 	RecvGate() *Gate
 	// Caps is what was granted: SendDepth requests of any kind always fit.
 	Caps() Caps
-	PostSend(requests []work.SendWR) (int, error)
-	PostRecv(requests []work.RecvWR) (int, error)
+	PostSend(first *work.SendWR, count int) (int, error)
+	PostRecv(first *work.RecvWR, count int) (int, error)
 	// Reset follows a move to the RESET state, on the owner's goroutine.
 	Reset()
 	Release() error
@@ -99,7 +102,7 @@ type SRQ interface {
 	Gate() *Gate
 	// Caps is what was granted, in RecvDepth and RecvSGEs.
 	Caps() Caps
-	PostRecv(requests []work.RecvWR) (int, error)
+	PostRecv(first *work.RecvWR, count int) (int, error)
 	Release() error
 }
 

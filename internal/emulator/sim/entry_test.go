@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/emulator/connectx"
@@ -229,12 +230,20 @@ func TestAProvidersMistakesAreCaught(t *testing.T) {
 }
 
 func TestDoorbellsThatOverwriteEachOtherAreAllServed(t *testing.T) {
-	a, b := newRig(t, nil).pair()
-	copy(a.registers[0x800:], a.place(entry(write, 0, 0, remote(b.memory, b.key), a.own(8)))[:8])
-	b.post(entry(write, 0, 0, remote(a.memory, a.key), b.own(8)))
-	b.expect(good)
-	a.store(0x800, nil)
-	a.expect(good)
+	for _, loserFirst := range []bool{false, true} {
+		loser, winner := newRig(t, nil).pair()
+		register := loser.registers[0x800:]
+		copy(register, loser.place(entry(write, 0, 0, remote(winner.memory, winner.key), loser.own(8)))[:8])
+		copy(register, winner.place(entry(write, 0, 0, remote(loser.memory, loser.key), winner.own(8)))[:8])
+		order := []*end{winner, loser}
+		if loserFirst {
+			slices.Reverse(order)
+		}
+		for _, e := range order {
+			e.DoorbellHook()(unsafe.Pointer(&register[0]), e.num)
+			e.expect(good)
+		}
+	}
 }
 
 // exchange is one send and its receive, with nothing allocated on this side.

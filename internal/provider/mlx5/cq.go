@@ -30,11 +30,16 @@ type CQ struct {
 	gate     provider.Gate
 	ring     unsafe.Pointer
 	consumer uint32
-	entries  uint32
-	record   *uint32
+	// mask is one less than the number of entries.
+	mask uint32
+	// toOwnerBit is the factor that moves the lowest bit of an index's lap to ownerBit.
+	toOwnerBit uint32
+	record     *uint32
 	// keyOffset is where an entry names its queue pair.
 	keyOffset uintptr
-	context   *context
+	// recent is the queue pair of the latest entry, which is likely to be that of the next.
+	recent  *QP
+	context *context
 
 	num uint32
 	// events counts those that were read. The adapter ignores a request to arm
@@ -62,7 +67,7 @@ func (c *context) createCQ(depth int, create provider.CQCommand) (*CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	cq := &CQ{ring: memory.ring.Base(), entries: uint32(entries), record: memory.word(recordConsumer), keyOffset: cqeQP, context: c, memory: memory}
+	cq := &CQ{ring: memory.ring.Base(), mask: uint32(entries - 1), toOwnerBit: uint32(ownerBit / entries), record: memory.word(recordConsumer), keyOffset: cqeQP, recent: &unlisted, context: c, memory: memory}
 	if c.namesByIndex {
 		cq.keyOffset = cqeUserIndex
 	}
@@ -92,7 +97,7 @@ func (c *context) createCQ(depth int, create provider.CQCommand) (*CQ, error) {
 func (c *CQ) Gate() *provider.Gate { return &c.gate }
 
 // Depth is the number of completions that fit.
-func (c *CQ) Depth() int { return int(c.entries - 1) }
+func (c *CQ) Depth() int { return int(c.mask) }
 
 // Release frees the ring of a queue that the kernel has destroyed.
 func (c *CQ) Release() error { return c.memory.release() }
@@ -148,7 +153,7 @@ func (c *CQ) forget(q *QP) {
 
 // written counts the entries from start on that are or were ready, within one lap.
 func (c *CQ) written(start uint32) (count uint32) {
-	for count < c.entries && (c.isWritten(lastWord(c.entry(start+count)), start+count) || (c.published()-start)&max24 > count) {
+	for count <= c.mask && (c.isWritten(lastWord(c.entry(start+count)), start+count) || (c.published()-start)&max24 > count) {
 		count++
 	}
 	return count

@@ -25,6 +25,9 @@ const (
 	cqeSize         = 64
 )
 
+// ownerBit is in an entry's last word.
+const ownerBit = 1 << 24
+
 // The kinds of entry.
 const (
 	cqeSent           = 0
@@ -40,7 +43,7 @@ const (
 func isReceive(kind uint32) bool { return kind != cqeSent && kind != cqeSendError }
 
 func (c *CQ) entry(index uint32) unsafe.Pointer {
-	return unsafe.Add(c.ring, uintptr(index&(c.entries-1))*cqeSize)
+	return unsafe.Add(c.ring, uintptr(index&c.mask)*cqeSize)
 }
 
 // lastWord loads the counter, the kind and the owner bit, which the adapter
@@ -55,8 +58,7 @@ func counterOf(last uint32) uint16 { return bits.ReverseBytes16(uint16(last)) }
 // isWritten tells whether an entry is of the lap that index is on. The owner
 // bit changes with each lap.
 func (c *CQ) isWritten(last, index uint32) bool {
-	const ownerBit = 1 << 24
-	return kindOf(last) != cqeInvalid && (last&ownerBit != 0) == (index&c.entries != 0)
+	return kindOf(last) != cqeInvalid && (last^index*c.toOwnerBit)&ownerBit == 0
 }
 
 // receipt is how one kind of successful receive is reported.

@@ -71,14 +71,26 @@ func TestDoorbellDisassembly(t *testing.T) {
 	}
 }
 
+func TestPostsAndPollsAreInlined(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs the compiler")
+	}
+	decisions := goCommand(t, "", "build", "-gcflags=-m", "../../../uverbs")
+	for _, method := range []string{"(*QP).PostSend", "(*QP).PostRecv", "(*CQ).Poll"} {
+		if !strings.Contains(decisions, "can inline "+method+"\n") {
+			t.Errorf("%s costs a call of its own", method)
+		}
+	}
+}
+
 func checkFenceCalls(t *testing.T, program string) {
-	// A poll fences before each entry's body, and before its record.
+	// A poll fences before each entry's body, and before each store to its record.
 	for function, want := range map[string]struct {
 		fence string
 		calls int
 	}{
-		"PostRecv": {"fenceStores", 1}, `\(\*QP\).postLists`: {"fenceStores", 1}, `\(\*SRQ\).PostRecv`: {"fenceStores", 1},
-		"Poll": {"fenceLoads", 2},
+		`\(\*QP\).PostRecv`: {"fenceStores", 1}, `\(\*QP\).postLists`: {"fenceStores", 1}, `\(\*SRQ\).PostRecv`: {"fenceStores", 1},
+		`\(\*CQ\).Poll`: {"fenceLoads", 4},
 	} {
 		if got := strings.Count(strings.Join(disassemble(t, program, function), "\n"), "mlx5."+want.fence); got != want.calls {
 			t.Errorf("%s calls %s %d times, want %d", function, want.fence, got, want.calls)

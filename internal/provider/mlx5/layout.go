@@ -42,7 +42,10 @@ func (s *segment) set(first, second uint64) {
 
 // setData makes s name a buffer. The length must not be 0, which the adapter
 // takes for 2 GiB.
-func (s *segment) setData(sge *work.SGE) { s.set(join(sge.Len, sge.LKey), sge.Addr) }
+func (s *segment) setData(sge *work.SGE) {
+	// Length and key lie side by side, so in this order one load fetches both.
+	s.set(bits.RotateLeft64(join(sge.LKey, sge.Len), 32), sge.Addr)
+}
 
 // join makes one big-endian word of two fields.
 func join(first, second uint32) uint64 { return uint64(first)<<32 | uint64(second) }
@@ -61,15 +64,18 @@ func load8(base unsafe.Pointer, offset uintptr) uint8 { return *(*uint8)(unsafe.
 // that wraps. The mask stands in for a bounds check.
 type table[T any] struct {
 	first *T
-	mask  uint16
+	mask  int
 }
 
 func newTable[T any](length int) table[T] {
-	return table[T]{first: &make([]T, length)[0], mask: uint16(length - 1)}
+	return table[T]{first: &make([]T, length)[0], mask: length - 1}
 }
 
-func (t *table[T]) at(counter uint16) *T {
-	return (*T)(unsafe.Add(unsafe.Pointer(t.first), uintptr(counter&t.mask)*unsafe.Sizeof(*t.first)))
+func (t *table[T]) at(counter uint16) *T { return nth(t.first, int(counter)&t.mask) }
+
+// nth is an element of the array that begins at first. It checks no bounds.
+func nth[T any](first *T, i int) *T {
+	return (*T)(unsafe.Add(unsafe.Pointer(first), uintptr(i)*unsafe.Sizeof(*first)))
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"errors"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 )
@@ -16,6 +17,8 @@ const (
 	// firstKey starts the keys that we choose. libmlx5 counts from zero, so a card
 	// that looks, as the software one does, can tell whose a queue pair is.
 	firstKey = 1 << 23
+	// besideKey is the byte of a key's word that holds something else.
+	besideKey = 0xff
 )
 
 var errTooManyPairs = errors.New("every queue pair index is in use")
@@ -41,6 +44,12 @@ func (t *pairTable) find(key uint32) *QP {
 	return nil
 }
 
+// unlisted is a queue pair that no key names.
+var unlisted QP
+
+// isListedAs tells whether find would return q for a key's word, in the adapter's byte order.
+func (q *QP) isListedAs(word uint32) bool { return q.listing.Load() == word|besideKey }
+
 // reserve returns a free key. Keys go round, so that a poll which has just
 // read a closed queue pair's key does not find a new one under it.
 func (t *pairTable) reserve() (uint32, error) {
@@ -61,8 +70,12 @@ func (t *pairTable) add(q *QP) {
 	if root.Load() == nil {
 		root.Store(new(pairLeaf))
 	}
-	if leaf := root.Load(); leaf.pairs[q.key%leafSize].Swap(q) == nil {
+	q.listing.Store(bits.ReverseBytes32(q.key) | besideKey)
+	leaf := root.Load()
+	if previous := leaf.pairs[q.key%leafSize].Swap(q); previous == nil {
 		leaf.count++
+	} else {
+		previous.listing.Store(0)
 	}
 }
 
@@ -70,6 +83,7 @@ func (t *pairTable) remove(q *QP) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	root := &t.leaves[q.key>>leafBits]
+	q.listing.Store(0)
 	// The kernel may already have given q's number to another.
 	if leaf := root.Load(); leaf != nil && leaf.pairs[q.key%leafSize].CompareAndSwap(q, nil) {
 		if leaf.count--; leaf.count == 0 {

@@ -35,7 +35,14 @@ func TestRemovingAQueuePairSparesTheHeirToItsNumber(t *testing.T) {
 	old, heir := &QP{key: 7}, &QP{key: 7}
 	pairs.add(old)
 	pairs.add(heir)
+	const word = 7<<24 | 0x0a // the key, big-endian, after an opcode
+	if old.isListedAs(word) || !heir.isListedAs(word) || unlisted.isListedAs(0) {
+		t.Error("a poll that remembers a queue pair must agree with find")
+	}
 	if pairs.remove(old); pairs.find(7) != heir {
 		t.Error("the heir is gone")
+	}
+	if pairs.remove(heir); heir.isListedAs(word) {
+		t.Error("a queue pair is listed after its removal")
 	}
 }

@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"math/bits"
 	"runtime"
 	"unsafe"
 
@@ -9,17 +10,13 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs/work"
 )
 
-// Poll fills into with the completions that are ready.
-func Poll(queue provider.CQ, into []work.Completion) (int, error) {
-	c, ours := queue.(*CQ)
-	if !ours {
-		return queue.Poll(provider.Lend(into))
-	}
+// Poll reports the completions that are ready.
+func (c *CQ) Poll(into *work.Completion, room int) (int, error) {
 	if c.gate.IsShut() {
 		return 0, c.gate.Err()
 	}
-	filled, start := 0, c.consumer
-	for filled < len(into) {
+	filled := 0
+	for filled < room {
 		entry := c.entry(c.consumer)
 		last := lastWord(entry)
 		if !c.isWritten(last, c.consumer) {
@@ -27,30 +24,35 @@ func Poll(queue provider.CQ, into []work.Completion) (int, error) {
 		}
 		fenceLoads()
 		c.consumer++
-		q := c.context.pairs.find(load32(entry, c.keyOffset))
-		if q == nil {
-			continue
-		}
-		out := &into[filled]
-		*out = work.Completion{QPNum: q.num}
-		switch kind := kindOf(last); {
-		case kind == cqeSent:
-			switch out.Op = q.send.retire(counterOf(last), out); out.Op {
-			case work.OpRead:
-				out.Len = load32(entry, cqeByteCount)
-			case work.OpCompareSwap, work.OpFetchAdd:
-				out.Len = provider.AtomicSize
-			default:
+		q := c.recent
+		if key := *(*uint32)(unsafe.Add(entry, c.keyOffset)); !q.isListedAs(key) {
+			if q = c.context.pairs.find(bits.ReverseBytes32(key)); q == nil {
+				c.publish()
+				continue
 			}
-		case kind <= cqeRecvInvalidate && q.srq == nil && q.transport != provider.UD:
-			q.recv.retire(counterOf(last), out)
+			c.recent = q
+		}
+		out := nth(into, filled)
+		*out = work.Completion{QPNum: q.num}
+		switch kind, counter := kindOf(last), counterOf(last); {
+		case kind == cqeSent:
+			switch out.Op = q.send.retire(counter, out); {
+			case out.Op < work.OpRead: // sends and writes have no length
+			case out.Op == work.OpRead:
+				out.Len = load32(entry, cqeByteCount)
+			case out.Op <= work.OpFetchAdd:
+				out.Len = provider.AtomicSize
+			}
+		case kind <= cqeRecvInvalidate && q.plainReceives:
+			q.recv.retire(counter, out)
 			decodeReceipt(entry, kind, out)
 		case !c.decodeOther(q, entry, last, out):
+			c.publish()
 			continue
 		}
 		filled++
 	}
-	if c.consumer == start {
+	if filled == 0 {
 		runtime.KeepAlive(c)
 		return 0, nil
 	}

@@ -3,6 +3,7 @@ package mlx5
 import (
 	"math/bits"
 	"runtime"
+	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
@@ -16,10 +17,14 @@ type QP struct {
 
 	num uint32
 	// key is what names the queue pair in a completion.
-	key       uint32
+	key uint32
+	// listing is the key's word, with besideKey set, while the pairTable has the queue pair. Or 0.
+	listing   atomic.Uint32
 	transport provider.Transport
 	srq       *SRQ
-	hook      sys.DoorbellHook
+	// plainReceives says that they are neither shared nor datagrams.
+	plainReceives bool
+	hook          sys.DoorbellHook
 
 	caps           provider.Caps
 	context        *context
@@ -36,6 +41,7 @@ func (c *context) CreateQP(spec provider.QPSpec, create provider.QPCommand) (pro
 	q := &QP{key: noPair, transport: spec.Transport, hook: c.hook, caps: shape.caps, context: c}
 	q.sendCQ, q.recvCQ = ringOf(spec.SendCQ), ringOf(spec.RecvCQ)
 	q.srq, _ = spec.SRQ.(*SRQ)
+	q.plainReceives = q.srq == nil && q.transport != provider.UD
 	if c.namesByIndex {
 		if q.key, err = c.pairs.reserve(); err != nil {
 			return nil, err

@@ -11,8 +11,8 @@ import (
 	"github.com/verbena-rdma/verbena/uverbs/work"
 )
 
-// endOfList is the key that ends a receive with fewer buffers than its room.
-const endOfList = 0x100
+// endOfList ends a receive with fewer buffers than its room. It has the key 0x100.
+var endOfList = segment{bits.ReverseBytes64(join(0, 0x100))}
 
 // recvQueue is a ring of entries that hold only data segments.
 type recvQueue struct {
@@ -31,31 +31,28 @@ func (r *recvQueue) init(memory *placement, shape *geometry) {
 }
 
 // PostRecv publishes requests up to the first that is refused.
-func PostRecv(rings provider.QP, requests []work.RecvWR) (int, error) {
-	q, ours := rings.(*QP)
-	if !ours {
-		return rings.PostRecv(provider.Lend(requests))
-	}
+func (q *QP) PostRecv(first *work.RecvWR, count int) (int, error) {
 	r := &q.recv
 	if r.gate.IsShut() {
 		return 0, r.gate.Err()
 	}
 	head := r.head
-	for i := range requests {
-		wr := &requests[i]
-		if head-r.tail >= r.depth || len(wr.SGEs) != 1 || int32(wr.SGEs[0].Len) <= 0 {
+	for i := range count {
+		wr := nth(first, i)
+		sges := wr.SGEs
+		if head-r.tail >= r.depth || len(sges) != 1 || int32(sges[0].Len) <= 0 {
 			r.head = head
-			return q.postLists(requests, i)
+			return q.postLists(unsafe.Slice(first, count), i)
 		}
 		entry := r.claim(head, wr.ID)
-		(*segment)(entry).setData(&wr.SGEs[0])
+		(*segment)(entry).setData(&sges[0])
 		endList(entry, segmentSize, r.stride)
 		head++
 	}
 	r.head = head
 	publishReceives(r.record, head)
 	runtime.KeepAlive(q)
-	return len(requests), nil
+	return count, nil
 }
 
 // postLists goes on from the first request that has other than one buffer, or
@@ -77,8 +74,9 @@ func (q *QP) postLists(requests []work.RecvWR, posted int) (_ int, err error) {
 
 // claim notes a request's ID, and returns its entry.
 func (r *recvQueue) claim(counter uint16, id uint64) unsafe.Pointer {
-	*r.ids.at(counter) = id
-	return unsafe.Add(r.ring, uintptr(counter&r.ids.mask)*r.stride)
+	index := int(counter) & r.ids.mask
+	*nth(r.ids.first, index) = id
+	return unsafe.Add(r.ring, uintptr(index)*r.stride)
 }
 
 // refuseReceive explains why a receive was not taken.
@@ -106,7 +104,7 @@ func writeList(entry unsafe.Pointer, list []work.SGE, room uintptr) (ok bool) {
 
 func endList(entry unsafe.Pointer, used, room uintptr) {
 	if used < room {
-		(*segment)(unsafe.Add(entry, used)).set(join(0, endOfList), 0)
+		*(*segment)(unsafe.Add(entry, used)) = endOfList
 	}
 }
 

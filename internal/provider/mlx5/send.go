@@ -14,17 +14,12 @@ import (
 // The loop is one function because a call costs half as much as a request. It
 // takes exactly what provider.CheckSend allows, and leaves it to that function
 // to say why. A refused request may leave bytes in the ring's free part.
-func PostSend(rings provider.QP, requests []work.SendWR) (int, error) {
-	q, ours := rings.(*QP)
-	if !ours {
-		return rings.PostSend(provider.Lend(requests))
-	}
+func (q *QP) PostSend(wr *work.SendWR, count int) (int, error) {
 	s := &q.send
 	if s.gate.IsShut() {
 		return 0, s.gate.Err()
 	}
-	// Plain pointers leave the compiler more registers than indexes would.
-	wr, left := unsafe.SliceData(requests), len(requests)
+	left := count
 encode:
 	for left > 0 && s.head-s.tail < s.depth && wr.Flags <= provider.SendFlags {
 		f, offset := s.forms[wr.Op], s.next()
@@ -80,14 +75,15 @@ encode:
 			}
 		}
 
-		if len(wr.Inline) != 0 {
-			if !f.mayInline || len(wr.SGEs) != 0 || len(wr.Inline) > q.caps.MaxInline {
+		if sges := wr.SGEs; len(sges) == 1 && len(wr.Inline) == 0 && sges[0].Len-1 < s.maxMessage {
+			(*segment)(s.at(offset + size)).setData(&sges[0])
+			size += segmentSize
+			goto control
+		} else if len(wr.Inline) != 0 {
+			if !f.mayInline || len(sges) != 0 || len(wr.Inline) > q.caps.MaxInline {
 				break
 			}
 			size += s.writeInline(offset+size, wr.Inline)
-		} else if sges := wr.SGEs; len(sges) == 1 && sges[0].Len-1 < s.maxMessage {
-			(*segment)(s.at(offset + size)).setData(&sges[0])
-			size += segmentSize
 		} else if len(sges) > q.caps.SendSGEs {
 			break
 		} else if len(sges) == 2 && (sges[0].Len-1)|(sges[1].Len-1) < s.maxMessage/2 {
@@ -119,23 +115,22 @@ encode:
 		s.bell.count = uint32(uint16(s.bell.count + uint32(size+blockSize-1)/blockSize))
 		if left--; left == 0 {
 			sys.RaceRelease()
-			if ring(&s.bell, s.burst(len(requests), size)); q.hook != nil {
+			if ring(&s.bell, s.burst(count, size)); q.hook != nil {
 				q.hook(s.bell.lastRung(), q.num)
 			}
-			return len(requests), nil
+			return count, nil
 		}
-		wr = (*work.SendWR)(unsafe.Add(unsafe.Pointer(wr), unsafe.Sizeof(*wr)))
+		wr = nth(wr, 1)
 	}
-
-	return q.stopAt(requests, len(requests)-left)
-}
-
-// stopAt ends a post that is empty, or whose next request is refused.
-func (q *QP) stopAt(requests []work.SendWR, posted int) (int, error) {
-	if len(requests) == 0 {
+	if count == 0 {
 		return 0, nil
 	}
-	err := q.refusal(&requests[posted])
+	return q.stopAt(wr, count-left)
+}
+
+// stopAt ends a post at a request that is refused.
+func (q *QP) stopAt(refused *work.SendWR, posted int) (int, error) {
+	err := q.refusal(refused)
 	if s := &q.send; posted != 0 {
 		segments := load8(s.at(s.bell.last), controlSegments)
 		sys.RaceRelease()

@@ -75,7 +75,8 @@ func (s *SRQ) Caps() provider.Caps { return s.caps }
 func (s *SRQ) Release() error { return s.memory.release() }
 
 // PostRecv publishes requests up to the first that is refused.
-func (s *SRQ) PostRecv(requests []work.RecvWR) (posted int, err error) {
+func (s *SRQ) PostRecv(first *work.RecvWR, count int) (posted int, err error) {
+	requests := unsafe.Slice(first, count)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.gate.Err(); err != nil {
@@ -97,7 +98,7 @@ func (s *SRQ) PostRecv(requests []work.RecvWR) (posted int, err error) {
 }
 
 func (s *SRQ) entry(index uint16) unsafe.Pointer {
-	return unsafe.Add(s.memory.ring.Base(), uintptr(index&s.slots.mask)*s.stride)
+	return unsafe.Add(s.memory.ring.Base(), uintptr(int(index)&s.slots.mask)*s.stride)
 }
 
 func (s *SRQ) markFree(index uint16) {
@@ -125,7 +126,7 @@ func (s *SRQ) retire(index uint16) uint64 {
 	slot := s.slots.at(index)
 	if slot.busy {
 		slot.busy = false
-		s.markFree(index & s.slots.mask)
+		s.markFree(index & uint16(s.slots.mask))
 	}
 	return slot.id
 }

@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"time"
+	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
@@ -42,11 +43,12 @@ func (c *timedCQ) Times() []time.Time { return c.times }
 
 // Poll reads each entry again after it has been given back. The ring has one entry more
 // than its depth, so the adapter does not write the latest of those.
-func (c *timedCQ) Poll(into []work.Completion) (int, error) {
+func (c *timedCQ) Poll(first *work.Completion, room int) (int, error) {
+	into := unsafe.Slice(first, room)
 	c.times = c.times[:0]
 	var rule clockRule
 	for i := range into {
-		if n, _ := Poll(c.CQ, into[i:i+1]); n == 0 {
+		if n, _ := c.CQ.Poll(&into[i], 1); n == 0 {
 			break
 		}
 		if i == 0 {

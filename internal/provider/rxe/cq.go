@@ -48,7 +48,8 @@ func (cq *completionQueue) entry(n int) *abi.IbUverbsWc {
 	return (*abi.IbUverbsWc)(cq.slot(cq.next + uint32(n)))
 }
 
-func (cq *completionQueue) Poll(into []work.Completion) (int, error) {
+func (cq *completionQueue) Poll(first *work.Completion, room int) (int, error) {
+	into := unsafe.Slice(first, room)
 	if err := cq.gate.Err(); err != nil {
 		return 0, err
 	}

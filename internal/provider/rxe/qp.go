@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/provider"
@@ -57,8 +58,8 @@ func (qp *queuePair) RecvGate() *provider.Gate { return &qp.recv.gate }
 func (qp *queuePair) Caps() provider.Caps      { return qp.spec.Caps }
 func (qp *queuePair) Failing()                 { qp.mayHaveFailed.Store(true) }
 
-func (qp *queuePair) PostRecv(requests []work.RecvWR) (int, error) {
-	n, err := qp.recv.post(requests)
+func (qp *queuePair) PostRecv(first *work.RecvWR, count int) (int, error) {
+	n, err := qp.recv.post(unsafe.Slice(first, count))
 	if n > 0 && qp.mayHaveFailed.Load() {
 		qp.spec.Kernel.Flush()
 	}

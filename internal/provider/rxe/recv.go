@@ -94,8 +94,8 @@ func (s *sharedQueue) Caps() provider.Caps {
 	return provider.Caps{RecvDepth: s.capacity(), RecvSGEs: s.sges}
 }
 
-func (s *sharedQueue) PostRecv(requests []work.RecvWR) (int, error) {
+func (s *sharedQueue) PostRecv(first *work.RecvWR, count int) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.post(requests)
+	return s.post(unsafe.Slice(first, count))
 }

@@ -31,7 +31,8 @@ var postedOps = [...]uint32{
 	work.OpLocalInvalidate: abi.IB_UVERBS_WR_LOCAL_INV,
 }
 
-func (qp *queuePair) PostSend(requests []work.SendWR) (n int, err error) {
+func (qp *queuePair) PostSend(first *work.SendWR, count int) (n int, err error) {
+	requests := unsafe.Slice(first, count)
 	if err := qp.sendGate.Err(); err != nil {
 		return 0, err
 	}

@@ -3,4 +3,4 @@ package main
 
 import "github.com/verbena-rdma/verbena/internal/provider/mlx5"
 
-func main() { println(mlx5.PostSend, mlx5.PostRecv, mlx5.Poll, (*mlx5.SRQ).PostRecv) }
+func main() { println((*mlx5.QP).PostSend, (*mlx5.QP).PostRecv, (*mlx5.CQ).Poll, (*mlx5.SRQ).PostRecv) }

@@ -98,6 +98,13 @@ func (d *Device) do(op string, commands func() error) error {
 	return d.fail(op, err)
 }
 
+// Command lends commands the device's channel, for a method that this package does not
+// wrap. Close waits for it. It must not use the device in any other way, nor destroy or
+// change the state of an object that this package made.
+func (d *Device) Command(commands func(*ioctl.Channel) error) error {
+	return d.do("command", func() error { return commands(d.channel) })
+}
+
 const extendedCommand = abi.IB_USER_VERBS_CMD_FLAG_EXTENDED
 
 // invoke issues a write command that has no driver payload.
@@ -124,7 +131,7 @@ func (d *Device) Close() error {
 	}
 	defer openDevices.Delete(d)
 	// Whatever the kernel refuses to destroy goes with the file.
-	return d.fail("close", errors.Join(d.orphanAll((*object).destroy), d.releaseFiles(), d.orphanAll((*object).bury)))
+	return d.fail("close", errors.Join(d.orphanAll((*object).destroy), d.releaseFiles(), d.orphanAll((*object).releaseLocal)))
 }
 
 func (d *Device) orphanAll(end func(*object) error) error {

@@ -10,8 +10,10 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/internal/abi"
 	"github.com/verbena-rdma/verbena/internal/sys"
 	"github.com/verbena-rdma/verbena/internal/testing/must"
+	"github.com/verbena-rdma/verbena/ioctl"
 	"github.com/verbena-rdma/verbena/rdmanl"
 	"github.com/verbena-rdma/verbena/uverbs"
 )
@@ -19,7 +21,23 @@ import (
 func TestConformanceDevice(t *testing.T) {
 	conform(t,
 		trial{"listed", listed}, trial{"names as typed", namesAsTyped}, trial{"port and GID", portAndGID},
-		trial{"cannot be opened", cannotBeOpened}, trial{"pinned bytes", pinnedBytes}, trial{"idle wait sleeps", idleWaitSleeps})
+		trial{"cannot be opened", cannotBeOpened}, trial{"pinned bytes", pinnedBytes}, trial{"idle wait sleeps", idleWaitSleeps},
+		trial{"own command", ownCommand})
+}
+
+func ownCommand(r *rig) {
+	a, b := r.pair(uverbs.QPConfig{})
+	var response abi.IbUverbsQueryQpResp
+	query := func(channel *ioctl.Channel) error {
+		request := abi.IbUverbsQueryQp{QpHandle: a.qp.Handle()}
+		return channel.Invoke(abi.IB_USER_VERBS_CMD_QUERY_QP, ioctl.Payload{In: abi.Bytes(&request), Out: abi.Bytes(&response)}, ioctl.Payload{})
+	}
+	r.ok(r.device.Command(query))
+	r.equal("the peer's number", response.DestQpNum, b.qp.Num())
+
+	other := must.Value(uverbs.Open(r.on.Name))
+	r.ok(other.Close())
+	r.refused(other.Command(query), uverbs.ErrClosed)
 }
 
 func (r *rig) listing() uverbs.DeviceInfo {

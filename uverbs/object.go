@@ -104,6 +104,9 @@ func (o *object) create(op string, build func() error) error {
 	})
 }
 
+// Handle is the kernel's name for the object, for [Device.Command]. It is valid until Close.
+func (o *object) Handle() uint32 { return o.handle }
+
 // created passes on the result of the creating command.
 func (o *object) created(err error) error {
 	o.exists = err == nil
@@ -230,13 +233,13 @@ func (o *object) destroy() error {
 	// A ring must not be written once the kernel has let go of it.
 	o.setGatesTo(ErrClosed)
 	if err := o.destroyInKernel(); err != nil && !o.device.isRemoved() && !o.device.provesRemoval(err) {
-		return o.survive(err)
+		return o.cancelClosing(err)
 	}
-	return o.bury()
+	return o.releaseLocal()
 }
 
-// bury frees our part of an object that the kernel no longer has.
-func (o *object) bury() error {
+// releaseLocal frees our part of an object that the kernel no longer has.
+func (o *object) releaseLocal() error {
 	o.destroyed = true
 	var err error
 	if r, ok := o.owner.(releaser); ok {
@@ -246,8 +249,8 @@ func (o *object) bury() error {
 	return err
 }
 
-// survive brings back an object that the kernel would not destroy.
-func (o *object) survive(refusal error) error {
+// cancelClosing makes an object usable again, after the kernel has refused to destroy it.
+func (o *object) cancelClosing(refusal error) error {
 	o.setGatesTo(o.device.unusable())
 	o.device.mu.Lock()
 	o.closing = false

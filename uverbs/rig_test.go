@@ -19,8 +19,8 @@ import (
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
 const (
-	// patience ends a wait that a fault has made endless. No test relies on it.
-	patience   = time.Minute
+	// waitLimit ends a wait that a fault has made endless. No test relies on it.
+	waitLimit  = time.Minute
 	memorySize = 64 << 10
 	qkey       = 0x1234abcd
 	remote     = uverbs.RemoteRead | uverbs.RemoteWrite | uverbs.RemoteAtomic
@@ -41,7 +41,7 @@ func newRig(t *testing.T, on *rdmatest.Device) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	t.Cleanup(func() {
 		cancel()
 		if err := device.Close(); err != nil && !errors.Is(err, uverbs.ErrClosed) {

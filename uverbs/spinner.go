@@ -32,22 +32,22 @@ type pace struct {
 	// share is the time between yields to other goroutines. A yield wakes an
 	// idle thread, which costs more than a card's round trip.
 	share time.Duration
-	// relent, for a device whose work needs our CPU, is the time between yields
+	// threadShare, for a device whose work needs our CPU, is the time between yields
 	// to other threads. The kernel's workers mostly take the CPU by themselves, and
 	// a yield during a short round trip makes it a third longer.
-	relent time.Duration
+	threadShare time.Duration
 }
 
 var (
 	cardPace     = pace{least: 20 * time.Microsecond, most: 200 * time.Microsecond, share: 10 * time.Microsecond}
-	softwarePace = pace{least: 500 * time.Microsecond, most: 2 * time.Millisecond, share: time.Millisecond, relent: 200 * time.Microsecond}
+	softwarePace = pace{least: 500 * time.Microsecond, most: 2 * time.Millisecond, share: time.Millisecond, threadShare: 200 * time.Microsecond}
 )
 
 const (
 	// A wait spins for this many times the typical one.
-	patience = 4
+	spinFactor = 4
 	// A new wait counts for one part in this many of the typical one.
-	memory = 8
+	smoothing = 8
 	// After this many spins in a row that ended in sleep, waits begin to skip
 	// spinning: 1, 2, 4 and so on between tries, up to 1<<mostSkipsLog2.
 	freeMisses    = 3
@@ -68,11 +68,11 @@ type spinner struct {
 	skips      int
 
 	// The present wait. Its times count from start.
-	start                      time.Duration
-	budget                     time.Duration
-	elapsed, yielded, relented time.Duration
-	polls                      uint
-	missed, counted            bool
+	start                           time.Duration
+	budget                          time.Duration
+	elapsed, yielded, threadYielded time.Duration
+	polls                           uint
+	missed, counted                 bool
 }
 
 var (
@@ -90,7 +90,7 @@ func newSpinner(d *Device, polling Polling) spinner {
 }
 
 func (s *spinner) begin() {
-	s.budget, s.elapsed, s.yielded, s.relented, s.polls, s.missed = 0, 0, 0, 0, 0, false
+	s.budget, s.elapsed, s.yielded, s.threadYielded, s.polls, s.missed = 0, 0, 0, 0, 0, false
 	switch {
 	case s.polling == Sleep:
 		return
@@ -98,7 +98,7 @@ func (s *spinner) begin() {
 		s.skips--
 		return
 	}
-	s.start, s.budget = time.Since(epoch), min(max(patience*s.typical, s.least), s.most)
+	s.start, s.budget = time.Since(epoch), min(max(spinFactor*s.typical, s.least), s.most)
 }
 
 func (s *spinner) keepSpinning() bool {
@@ -128,8 +128,8 @@ func (s *spinner) pause() {
 	s.elapsed = time.Since(epoch) - s.start
 	// Where spinners hold every processor, none is left for the kernel's workers.
 	// Where waits are long, a yield costs little.
-	if s.relent != 0 && (turn < s.share || s.typical > s.relent || s.elapsed-s.relented >= s.relent) {
-		s.relented = s.elapsed
+	if s.threadShare != 0 && (turn < s.share || s.typical > s.threadShare || s.elapsed-s.threadYielded >= s.threadShare) {
+		s.threadYielded = s.elapsed
 		sys.YieldThread()
 	}
 	if s.elapsed-s.yielded >= turn {
@@ -179,11 +179,11 @@ func (s *spinner) learn(took time.Duration) {
 	case s.budget == 0:
 	case !s.missed:
 		s.misses = 0
-		s.typical += (took - s.typical) / memory
+		s.typical += (took - s.typical) / smoothing
 	case took < s.most:
 		// A longer spin would have caught this one.
 		s.typical = max(s.typical, took/2)
 	default:
-		s.typical -= s.typical / memory
+		s.typical -= s.typical / smoothing
 	}
 }

@@ -33,7 +33,7 @@ func TestSpinFollowsRecentWaits(t *testing.T) {
 			if spun := s.waitsFor(100, length); spun != 100*length {
 				t.Errorf("100 waits of %v spun for %v, so some slept", length, spun)
 			}
-			if spun := s.waitFor(time.Hour); spun > min(pace.most, max(pace.least, patience*length)) {
+			if spun := s.waitFor(time.Hour); spun > min(pace.most, max(pace.least, spinFactor*length)) {
 				t.Errorf("after waits of %v, an idle queue spun for %v", length, spun)
 			}
 		}

@@ -96,8 +96,8 @@ func (c *tcpConn) send(parts net.Buffers) {
 
 func (c *tcpConn) receive() error {
 	reader := bufio.NewReaderSize(c.socket, 16<<10)
-	for patience := c.limits.stall; ; patience = c.limits.idle {
-		limitTime(c.socket.SetReadDeadline, patience)
+	for timeout := c.limits.stall; ; timeout = c.limits.idle {
+		limitTime(c.socket.SetReadDeadline, timeout)
 		_, err := reader.Peek(1)
 		if errors.Is(err, os.ErrDeadlineExceeded) && (c.inbox.busy() || c.calls.outstanding() > 0) {
 			continue

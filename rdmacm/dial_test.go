@@ -59,7 +59,7 @@ func TestEachKindOfDeadAddressIsPassedOver(t *testing.T) {
 	plain, absent, silent := netip.MustParseAddr(sim.EthernetPeer), netip.MustParseAddr(sim.AbsentPeer), netip.MustParseAddr(sim.SilentPeer)
 	l, client, server := listenOn(t, anyPort(d.Addr), nil), newSide(t, Params{}), newSide(t, Params{})
 	// Each of so many gets the least share.
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 	defer cancel()
 	ips := append([]netip.Addr{plain, absent, silent, d.Addr}, make([]netip.Addr, 20)...)
 	served := background(func() error { return server.serve(ctx, l) })

@@ -14,15 +14,15 @@ import (
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
-// patience bounds a wait that only a fault would make long.
-const patience = 30 * time.Second
+// waitLimit bounds a wait that only a fault would make long.
+const waitLimit = 30 * time.Second
 
 func wantEnd(t testing.TB, c *Conn, cause error, phrases ...string) {
 	t.Helper()
 	select {
 	case <-c.Context().Done():
 		must.Explain(t, context.Cause(c.Context()), cause, phrases...)
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatalf("the connection did not end with %v", cause)
 	}
 }

@@ -19,14 +19,14 @@ import (
 
 func TestMain(m *testing.M) { rdmatest.Main(m, rdmatest.WithMLX5()) }
 
-// patience only turns a hang into a failure.
-const patience = 30 * time.Second
+// waitLimit only turns a hang into a failure.
+const waitLimit = 30 * time.Second
 
 // strict makes a missing receive break the connection, where a retry would hide it.
 var strict = rdmacm.Config{RNRRetries: rdmacm.NoRetries}
 
 func testContext(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -43,7 +43,7 @@ func receive[T any](t testing.TB, channel <-chan T) T {
 	select {
 	case value := <-channel:
 		return value
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatal("gave up waiting on a channel")
 		panic("unreachable")
 	}

@@ -32,7 +32,7 @@ func (s *served) wantNothing() {
 	s.t.Helper()
 	must.OK(s.t, s.SetReadDeadline(time.Now().Add(20*time.Millisecond)))
 	must.Match(s.t, s.readError(), os.ErrDeadlineExceeded)
-	must.OK(s.t, s.SetReadDeadline(time.Now().Add(patience)))
+	must.OK(s.t, s.SetReadDeadline(time.Now().Add(waitLimit)))
 }
 
 // leave ends a client's connection, and waits until the listener has noticed.

@@ -62,7 +62,7 @@ func (r *streamRig) accept() *served {
 	r.t.Helper()
 	conn, err := r.Accept()
 	must.OK(r.t, err)
-	must.OK(r.t, conn.SetDeadline(time.Now().Add(patience)))
+	must.OK(r.t, conn.SetDeadline(time.Now().Add(waitLimit)))
 	return &served{r.t, conn, bufio.NewReader(conn)}
 }
 

@@ -157,7 +157,7 @@ func TestStreamTakesRepliesInAnyOrderAndCutAnywhere(t *testing.T) {
 		for xid := range uint32(3) {
 			client.post(wire.Header{Writes: chunks[xid : xid+1]}, nfsCall(xid, nfsRead, nil))
 		}
-		must.OK(server.t, server.SetDeadline(time.Now().Add(patience)))
+		must.OK(server.t, server.SetDeadline(time.Now().Add(waitLimit)))
 		for range 3 {
 			server.read()
 		}

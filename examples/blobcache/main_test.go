@@ -24,8 +24,8 @@ import (
 
 func TestMain(m *testing.M) { rdmatest.Main(m) }
 
-// patience only turns a hang into a failure.
-const patience = 20 * time.Second
+// waitLimit only turns a hang into a failure.
+const waitLimit = 20 * time.Second
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -43,7 +43,7 @@ func wantError(t *testing.T, err, want error, text string) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -82,7 +82,7 @@ func startServer(t *testing.T, address string, capacity int) testServer {
 
 func connect(t *testing.T, address string) *client {
 	t.Helper()
-	c, err := dial(t.Context(), address, patience)
+	c, err := dial(t.Context(), address, waitLimit)
 	check(t, err)
 	t.Cleanup(func() { check(t, c.Close()) })
 	return c
@@ -264,7 +264,7 @@ func TestMetricsPage(t *testing.T) {
 	_, err := c.Get(t.Context(), "key", make([]byte, 100_000))
 	check(t, err)
 
-	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: waitLimit}
 	response, err := web.Get(server.metrics)
 	check(t, err)
 	defer response.Body.Close()
@@ -285,14 +285,14 @@ func TestCommandsAndSIGTERM(t *testing.T) {
 	served := make(chan error, 1)
 	go func() { served <- runServer(address, "127.0.0.1:0", 1<<20) }()
 	eventually(t, "the server is up", func() bool {
-		return runClient("put", address, "key", patience, strings.NewReader("value"), nil) == nil
+		return runClient("put", address, "key", waitLimit, strings.NewReader("value"), nil) == nil
 	})
 	var out strings.Builder
-	if err := runClient("get", address, "key", patience, nil, &out); err != nil || out.String() != "value" {
+	if err := runClient("get", address, "key", waitLimit, nil, &out); err != nil || out.String() != "value" {
 		t.Errorf("get wrote %q: %v", out.String(), err)
 	}
-	wantError(t, runClient("put", address, "key", patience, bytes.NewReader(make([]byte, 2*maxValue)), nil), errTooLarge, "")
-	wantError(t, runClient("delete", address, "other", patience, nil, nil), errNotFound, "")
+	wantError(t, runClient("put", address, "key", waitLimit, bytes.NewReader(make([]byte, 2*maxValue)), nil), errTooLarge, "")
+	wantError(t, runClient("delete", address, "other", waitLimit, nil, nil), errNotFound, "")
 	check(t, syscall.Kill(os.Getpid(), syscall.SIGTERM))
 	check(t, <-served)
 }

@@ -19,7 +19,7 @@ const (
 	qkey        = 0x11111111
 	mostPayload = 64
 	// Nothing resends a datagram that is lost, so a wait for one needs an end.
-	patience = time.Minute
+	runLimit = time.Minute
 )
 
 type socket struct {
@@ -46,7 +46,7 @@ func datagrams(ctx context.Context, device *uverbs.Device, peer *meet.Peer, out 
 	if err := peer.Swap(ours, &theirs); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
 	if peer.Server {
 		err = s.answer(ctx, out)

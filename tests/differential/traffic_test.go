@@ -218,8 +218,8 @@ func (w *verbsWalk) arm() {
 	w.record("CQ.Arm", []any{cq.name, solicited}, cq.object.Arm(solicited))
 }
 
-// patience is far beyond any retry that the walk sets.
-const patience = 30 * time.Second
+// waitLimit is far beyond any retry that the walk sets.
+const waitLimit = 30 * time.Second
 
 // observe waits until the last call has had all its effects, and records them
 // in an order that does not depend on timing.
@@ -229,7 +229,7 @@ func (w *verbsWalk) observe() {
 		if seen = append(seen, w.poll()...); len(w.awaited) == 0 && !w.flushing() {
 			break
 		}
-		if time.Since(began) > patience {
+		if time.Since(began) > waitLimit {
 			w.Fatalf("still waiting for %v, or a flush, after:\n%s", w.awaited, w.text(len(w.entries)))
 		}
 	}
@@ -276,7 +276,7 @@ func (w *verbsWalk) poll() (seen []entry) {
 func (w *verbsWalk) events() (seen []entry) {
 	init := uverbs.AttrState | needed[qpModel{uverbs.UD, uverbs.StateInit}]
 	must.OK(w, errors.Join(w.marker.Modify(uverbs.QPAttr{State: uverbs.StateInit, Port: 1}, init), w.marker.Fail()))
-	ctx, cancel := context.WithTimeout(w.Context(), patience)
+	ctx, cancel := context.WithTimeout(w.Context(), waitLimit)
 	defer cancel()
 	for event := must.Value(w.device.NextEvent(ctx)); event.QP != w.marker; event = must.Value(w.device.NextEvent(ctx)) {
 		if seen = append(seen, entry{"Device.NextEvent", "", success, event.Type.String()}); event.QP != nil {

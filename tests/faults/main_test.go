@@ -34,8 +34,8 @@ func TestMain(m *testing.M) {
 	rdmatest.Main(m, stage.ExcuseWarnings("rxe_completer"))
 }
 
-// patience is how long anything may take before it counts as a hang.
-const patience = 60 * time.Second
+// waitLimit is how long anything may take before it counts as a hang.
+const waitLimit = 60 * time.Second
 
 func eachStrategy(t *testing.T, test func(t *testing.T, strategy frwr.Strategy)) {
 	for _, strategy := range []frwr.Strategy{frwr.PerCall, frwr.Windows} {

@@ -78,7 +78,7 @@ func TestCutWire(t *testing.T) {
 // in flight whose loss would show it that the server has gone.
 func TestServerVanishesWhileCallsWait(t *testing.T) {
 	s, near, far := onAWire(t, frwr.Auto)
-	s.plan.Deadline = 10 * patience
+	s.plan.Deadline = 10 * waitLimit
 	ends := []*rdmatest.Device{near, far}
 	s.impair(ends)
 	server, client := s.spawnServer(), s.call()

@@ -15,7 +15,7 @@ func oneDevice(t *testing.T, strategy frwr.Strategy) *scene {
 	d := rdmatest.Guest(t)
 	s := newScene(t, d, d, strategy)
 	// No packet is lost here, and a busy host must not make it seem so.
-	s.plan.CM.AckTimeout = patience / 8
+	s.plan.CM.AckTimeout = waitLimit / 8
 	return s
 }
 

@@ -95,7 +95,7 @@ func newReconnector(s *scene) *reconnector {
 	s.Cleanup(func() { must.OK(s.T, r.anchor.Close()) })
 	r.client, err = s.plan.dial(nil)
 	must.OK(s.T, err)
-	l := newLoad(s.journal, r.client, patience)
+	l := newLoad(s.journal, r.client, waitLimit)
 	s.Cleanup(func() { must.OK(s.T, errors.Join(r.client.Close(), l.stop())) })
 	r.calls = [2]*call{l.newCall(0), l.newCall(1)}
 	r.hanging = oncrpc.Call{Program: program, Version: 1, Procedure: hangingProcedure, Idempotent: true, Buffers: [][]byte{l.arena.Alloc(maxBulk)}}
@@ -123,7 +123,7 @@ func (r *reconnector) work() {
 }
 
 func (r *reconnector) disconnect() {
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.Context(), waitLimit)
 	defer cancel()
 	r.giveUp.Store(&cancel)
 	if err := r.client.Call(ctx, &r.hanging); !errors.Is(err, context.Canceled) {

@@ -56,7 +56,7 @@ type scene struct {
 // the first client or server starts.
 func newScene(t *testing.T, client, server *rdmatest.Device, strategy frwr.Strategy) *scene {
 	address := netip.AddrPortFrom(server.Addr, rpcrdma.DefaultPort).String()
-	s := &scene{T: t, plan: plan{address, address, rdmacm.Config{Source: client.Addr}, strategy, patience}}
+	s := &scene{T: t, plan: plan{address, address, rdmacm.Config{Source: client.Addr}, strategy, waitLimit}}
 	fd, err := unix.MemfdCreate("journal", unix.MFD_CLOEXEC)
 	must.OK(t, err)
 	s.journalFile = os.NewFile(uintptr(fd), "journal")
@@ -79,10 +79,10 @@ func newScene(t *testing.T, client, server *rdmatest.Device, strategy frwr.Strat
 func (s *scene) await(what string, holds func() bool) {
 	s.Helper()
 	for begin := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Since(begin) > patience {
+		if time.Since(begin) > waitLimit {
 			var stacks strings.Builder
 			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-			s.Fatalf("still waiting for %s after %v\n%s", what, patience, &stacks)
+			s.Fatalf("still waiting for %s after %v\n%s", what, waitLimit, &stacks)
 		}
 	}
 }

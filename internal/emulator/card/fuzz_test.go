@@ -113,8 +113,8 @@ func (b *badDriver) request(p *pair) []byte {
 	}[b.choose(8)]
 }
 
-// survive wants the card to work again once it has been reset, whatever came before.
-func survive(t testing.TB, script []byte) {
+// checkRecovers wants the card to work again once it has been reset, whatever came before.
+func checkRecovers(t testing.TB, script []byte) {
 	b := newBadDriver(t, script)
 	for len(b.script) > 0 {
 		b.step()
@@ -137,11 +137,11 @@ func FuzzGuest(f *testing.F) {
 	for seed := range uint64(8) {
 		f.Add(randomScript(seed))
 	}
-	f.Fuzz(func(t *testing.T, script []byte) { survive(t, script) })
+	f.Fuzz(func(t *testing.T, script []byte) { checkRecovers(t, script) })
 }
 
 func TestNoGuestBringsTheCardDown(t *testing.T) {
 	for seed := range uint64(2000) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { survive(t, randomScript(seed)) })
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { checkRecovers(t, randomScript(seed)) })
 	}
 }

@@ -193,7 +193,7 @@ func (w *world) closeAll() {
 
 func (w *world) awaitHandlers() {
 	for began := time.Now(); w.handlers.Load() > 0; w.sleep(longestHandler) {
-		if time.Since(began) > patience {
+		if time.Since(began) > waitLimit {
 			w.Fail("%d handlers do not end", w.handlers.Load())
 			return
 		}

@@ -166,7 +166,7 @@ func (w *world) stopServer(server *rpcrdma.Server, grace time.Duration) {
 			ctx, cancel := context.WithTimeout(context.Background(), grace)
 			defer cancel()
 			err := server.Shutdown(ctx)
-			if w.Tell("shut down", err); err != nil && grace == patience && w.independent() {
+			if w.Tell("shut down", err); err != nil && grace == waitLimit && w.independent() {
 				w.Fail("Shutdown failed, and nothing had gone wrong: %v", err)
 			}
 		}
@@ -174,12 +174,12 @@ func (w *world) stopServer(server *rpcrdma.Server, grace time.Duration) {
 	})
 }
 
-// patience is more than a Shutdown needs.
-const patience = 3 * time.Minute
+// waitLimit is more than a Shutdown needs.
+const waitLimit = 3 * time.Minute
 
 // replaceServer starts a new server while the old one finishes its calls.
 func (w *world) replaceServer() {
-	w.stopServer(w.currentServer(), patience)
+	w.stopServer(w.currentServer(), waitLimit)
 	w.rest()
 	w.listen()
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -119,6 +120,32 @@ func firstBlock(t *testing.T, language string) string {
 	return block
 }
 
+// codeFile matches a block of Go whose first line is a comment with its file's name.
+var codeFile = regexp.MustCompile("(?s)```go\n// (\\w+\\.go)\n(.*?)```")
+
+// moduleOf makes a module of the files that a page shows.
+func moduleOf(t *testing.T, page string) (dir string) {
+	t.Helper()
+	dir = t.TempDir()
+	for _, file := range codeFile.FindAllSubmatch(must.Value(os.ReadFile(filepath.Join(checkout, page))), -1) {
+		must.OK(t, os.WriteFile(filepath.Join(dir, string(file[1])), file[2], 0o644))
+	}
+	run(t, dir, "go", "mod", "init", "example.com/user")
+	run(t, dir, "go", "mod", "tidy")
+	return dir
+}
+
+// wantPasses skips where a guest could not start, which under CI fails the inner test.
+func wantPasses(t *testing.T, output, test string, devices int) {
+	t.Helper()
+	if strings.Contains(output, "--- SKIP: "+test+"/") && os.Getenv("CI") == "" {
+		t.Skipf("%q", output)
+	}
+	if strings.Count(output, "--- PASS: "+test+"/") != devices {
+		t.Errorf("want a pass on each device: %q", output)
+	}
+}
+
 func TestFromGitURL(t *testing.T) {
 	publish(t)
 	t.Run("go install", func(t *testing.T) {
@@ -137,11 +164,14 @@ func TestFromGitURL(t *testing.T) {
 				output = run(t, dir, "go", words[1:]...)
 			}
 		}
-		if strings.Contains(output, "--- SKIP: TestRegister/rxe") && os.Getenv("CI") == "" {
-			t.Skipf("%q", output)
+		wantPasses(t, output, "TestRegister", 2)
+	})
+	t.Run("README", func(t *testing.T) {
+		if output := run(t, moduleOf(t, "README.md"), "go", "run", "."); output != "HELLO\n" {
+			t.Errorf("the program printed %q", output)
 		}
-		if strings.Count(output, "--- PASS: TestRegister/") != 2 {
-			t.Errorf("want a pass on each device: %q", output)
-		}
+	})
+	t.Run("tutorial", func(t *testing.T) {
+		wantPasses(t, run(t, moduleOf(t, "docs/tutorial.md"), "go", "test", "-v"), "TestPutAndGet", 3)
 	})
 }

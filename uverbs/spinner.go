@@ -54,6 +54,8 @@ const (
 	mostSkipsLog2 = 6
 	// Reading the clock costs several empty polls, and a completion waits meanwhile.
 	pollsPerReading = 32
+	// spinShare takes the place of share for Spin, which was given a processor of its own.
+	spinShare = time.Millisecond
 	// yieldCost is the most that one yield counts for.
 	yieldCost = 2 * time.Microsecond
 )
@@ -153,6 +155,8 @@ func (s *spinner) turn() time.Duration {
 		return 0
 	case n == s.processors:
 		return s.share / 8
+	case s.polling == Spin:
+		return spinShare
 	}
 	return s.share
 }

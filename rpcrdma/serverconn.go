@@ -24,9 +24,10 @@ var (
 
 // serverState is where a server's connection is. [serverConn.enter] makes every transition.
 //
-//	serving ─▶ draining ─▶ finishing ─▶ flushing ─▶ ended
+//	serving ─┬─▶ draining ──┬─▶ flushing ─▶ ended
+//	         └─▶ finishing ─┘
 //
-// A Verbena client is told which calls were accepted, so its connection skips draining.
+// Only a Verbena client can be told which calls were accepted, which finishing needs.
 // A failure leads from any state to ended.
 type serverState uint8
 

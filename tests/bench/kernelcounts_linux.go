@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -39,14 +42,11 @@ var counting *tally
 // countKernel runs a measurement of so many operations, unless it tells its own.
 func countKernel(m measurement, operations float64) (kernelCounts, error) {
 	t := new(tally)
-	defer func() {
-		for _, fd := range t.events {
-			_ = unix.Close(fd)
-		}
-		counting = nil
-	}()
+	defer func() { counting = nil }()
 	if guest.Inside() {
-		if err := t.watchSyscalls(); err != nil {
+		defer onOneProcessor(t.close)
+		var err error
+		if onOneProcessor(func() { err = t.watchSyscalls() }); err != nil {
 			return kernelCounts{}, fmt.Errorf("count system calls: %w", err)
 		}
 	}
@@ -57,6 +57,33 @@ func countKernel(m measurement, operations float64) (kernelCounts, error) {
 		t.end(operations)
 	}
 	return t.each, errors.Join(err, t.err)
+}
+
+// onOneProcessor keeps every program off the other processors while f runs. Switching a
+// tracepoint patches the kernel's code, and QEMU can crash a processor that runs it meanwhile.
+func onOneProcessor(f func()) {
+	var all, first unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &all)
+	first.Set(0)
+	confinePrograms(&first)
+	defer confinePrograms(&all)
+	f()
+}
+
+func confinePrograms(allowed *unix.CPUSet) {
+	tasks, _ := filepath.Glob("/proc/[0-9]*/task/*")
+	for _, task := range tasks {
+		if _, err := os.Readlink(task + "/exe"); err == nil { // the kernel's threads have none
+			id, _ := strconv.Atoi(filepath.Base(task))
+			_ = unix.SchedSetaffinity(id, allowed) // it may have ended
+		}
+	}
+}
+
+func (t *tally) close() {
+	for _, fd := range t.events {
+		_ = unix.Close(fd)
+	}
 }
 
 func (t *tally) watchSyscalls() error {

@@ -15,6 +15,7 @@ import (
 //	          ▼        └─▶ declined ───▶ queued
 //	      withdrawn ─▶ free
 //
+// A reply with no keys to end leads from sent to free, and so does a refusal from queued.
 // A cancellation also leads from answered or declined to reclaiming, and back to
 // answered if the caller leaves. The end of the connection leads from each of its states
 // to free, and from sent to queued.

@@ -18,6 +18,7 @@ import (
 //
 // A call skips the states that it has no use for. A refusal or a cancellation leads from
 // any state before running to replying, and the end of the connection from any to free.
+// A call that was to run behind a handler that blocks goes back from running to starting.
 type state uint8
 
 const (

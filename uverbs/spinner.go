@@ -84,7 +84,7 @@ var (
 )
 
 func newSpinner(d *Device, polling Polling) spinner {
-	s := spinner{pace: cardPace, polling: polling, processors: int32(runtime.GOMAXPROCS(0))}
+	s := spinner{pace: cardPace, polling: polling, processors: int32(min(runtime.GOMAXPROCS(0), runtime.NumCPU()))}
 	if d.isSoftware() {
 		s.pace = softwarePace
 	}

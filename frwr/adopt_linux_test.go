@@ -77,15 +77,7 @@ func TestAReadOnlyMappingIsAdoptedOnlyToBeSent(t *testing.T) {
 				t.Errorf("%q names no cure", err)
 			}
 			adopted := r.adopt(mapped, &frwr.AdoptConfig{ReadOnly: true})
-			region, err := r.exposeFor(mapped[7:], uverbs.RemoteRead)
-			must.OK(t, err)
-			got := make([]byte, len(mapped)-7)
-			must.OK(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
-			if r.revoke(region); !bytes.Equal(got, mappedText[7:]) {
-				t.Error("the peer read other bytes")
-			}
-			_, err = r.exposeFor(mapped, uverbs.RemoteWrite)
-			must.Match(t, err, unix.EFAULT)
+			canOnlyBeRead(t, r, mapped)
 			must.OK(t, adopted.Release(r.ctx))
 		}
 	})

@@ -28,15 +28,7 @@ func (r *rig) exposeFor(buffer []byte, access uverbs.Access) (*frwr.Region, erro
 func TestAPeerReadsAReadOnlyMapping(t *testing.T) {
 	eachStrategy(t, func(t *testing.T, r *rig) {
 		mapped, _ := stage.MapFile(t, t.TempDir(), mappedText, unix.PROT_READ)
-		region, err := r.exposeFor(mapped[7:], uverbs.RemoteRead)
-		must.OK(t, err)
-		got := make([]byte, len(mapped)-7)
-		must.OK(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
-		if r.revoke(region); !bytes.Equal(got, mappedText[7:]) {
-			t.Error("the peer read other bytes")
-		}
-		_, err = r.exposeFor(mapped, uverbs.RemoteWrite)
-		must.Match(t, err, unix.EFAULT)
+		canOnlyBeRead(t, r, mapped)
 	})
 }
 
@@ -61,4 +53,18 @@ func TestMemoryThatCannotBeReadIsRefused(t *testing.T) {
 		must.Match(t, err, unix.EFAULT)
 		r.revoke(r.expose(make([]byte, 100)))
 	})
+}
+
+// canOnlyBeRead takes a read-only mapping of mappedText.
+func canOnlyBeRead(t *testing.T, r *rig, mapped []byte) {
+	t.Helper()
+	region, err := r.exposeFor(mapped[7:], uverbs.RemoteRead)
+	must.OK(t, err)
+	got := make([]byte, len(mapped)-7)
+	must.OK(t, r.try(uverbs.OpRead, region.Key(), region.Addr(), got))
+	if r.revoke(region); !bytes.Equal(got, mappedText[7:]) {
+		t.Error("the peer read other bytes")
+	}
+	_, err = r.exposeFor(mapped, uverbs.RemoteWrite)
+	must.Match(t, err, unix.EFAULT)
 }
